@@ -1,0 +1,1 @@
+"""Each published table and column, declared once."""

@@ -1,0 +1,41 @@
+"""The one exception tree. A message names the value, the rule and the remedy, and is shown without a traceback."""
+
+
+class QselError(Exception):
+    """A fault that the user can understand and act on."""
+
+
+class InputError(QselError):
+    """A file, option or parameter cannot be used as given."""
+
+
+class QueryError(InputError):
+    """An ADQL query is malformed or cannot be run."""
+
+
+class LimitError(InputError):
+    """A request is past a stated limit of size, nesting, time or rate."""
+
+
+class NotFoundError(InputError):
+    """No run, table, model or job has this name."""
+
+
+class NameTakenError(InputError):
+    """A run, table or model of this name exists already."""
+
+
+class ArchiveError(QselError):
+    """A survey's rows could not be had whole."""
+
+
+class ModelError(QselError):
+    """A model cannot be trained, opened or applied."""
+
+
+class StoreError(QselError):
+    """The store cannot be read or written."""
+
+
+class SampError(QselError):
+    """The desktop's SAMP hub or one of its clients cannot be reached."""

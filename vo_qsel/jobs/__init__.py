@@ -1,0 +1,1 @@
+"""Running, stopping and expiring queries and selections."""

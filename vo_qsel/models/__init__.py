@@ -1,0 +1,1 @@
+"""Classifiers, their inputs, their evaluation and their files."""

@@ -1,0 +1,1 @@
+"""The Flask service: TAP, UWS, cone search, VOSI and pages."""

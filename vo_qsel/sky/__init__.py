@@ -1,0 +1,1 @@
+"""Regions, tiles, positional matching and match probabilities."""

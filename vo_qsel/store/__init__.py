@@ -1,0 +1,1 @@
+"""Runs, published tables and job records on disk."""

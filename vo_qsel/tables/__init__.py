@@ -1,0 +1,1 @@
+"""Users' files in; VOTable, FITS, CSV and Parquet out; which column is which."""

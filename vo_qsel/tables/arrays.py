@@ -1,0 +1,12 @@
+"""Between Arrow columns, where missing is null, and the NumPy arrays of numerical code, where it is NaN."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+
+def floats(table: pa.Table, name: str, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
+    """A numeric column, possibly read-only, with NaN for null. A column that is absent is all NaN."""
+    if name not in table.schema.names:
+        return np.full(len(table), np.nan, dtype)
+    return table[name].cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
