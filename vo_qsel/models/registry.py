@@ -1,0 +1,102 @@
+"""Finding a model by name or path, and the folder of models that a user has trained."""
+
+import re
+from pathlib import Path
+
+from vo_qsel.errors import InputError, ModelError, NotFoundError
+from vo_qsel.models.interface import Model
+from vo_qsel.progress import Progress, silent
+from vo_qsel.settings import home_folder
+
+DEFAULT_MODEL = "sky"
+MODEL_ENDING = ".qsel"
+TRAINED_ON_FIRST_USE = ("knn", "svm", "ann-7-1", "ann-7-2-1", "oblique-trees")
+
+
+def is_model_name(text: str) -> bool:
+    """Whether the text is a model's name, and so can reach no file outside the store."""
+    return re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text, re.ASCII) is not None and not text.endswith(
+        MODEL_ENDING
+    )
+
+
+def stored_path(name: str) -> Path:
+    """Where the model of this name is kept. Names ignore case, as some file systems do."""
+    if not is_model_name(name):
+        raise InputError(
+            f"{name!r} cannot name a model. Use up to 64 letters, digits, '.', '-' and '_', "
+            f"starting with a letter or digit and not ending in {MODEL_ENDING}."
+        )
+    if name.lower() == DEFAULT_MODEL:
+        raise InputError(f"{DEFAULT_MODEL!r} is the name of the built-in model. Choose another.")
+    return home_folder() / "models" / (name.lower() + MODEL_ENDING)
+
+
+def stored_names() -> list[str]:
+    """The names of the models that have been trained and kept."""
+    paths = (home_folder() / "models").glob(f"*{MODEL_ENDING}")
+    return sorted(path.stem for path in paths if is_model_name(path.stem))
+
+
+def load_model(
+    name_or_path: str | Path | Model = DEFAULT_MODEL,
+    *,
+    prior: Path | None = None,
+    may_fetch: bool = False,
+    progress: Progress = silent,
+) -> Model:
+    """The built-in model, a kept one, or the one in a file. A model itself is handed back.
+
+    Parameters
+    ----------
+    prior
+        Number counts to replace those of the built-in model.
+    may_fetch
+        Whether one of the papers' methods, if asked for and not yet trained, may be trained from
+        the archives and kept.
+    """
+    # Each kind of model is imported only when asked for: scikit-learn takes a second to load.
+    if isinstance(name_or_path, str) and name_or_path.lower() == DEFAULT_MODEL:
+        from vo_qsel.models.sky_model import SkyModel
+
+        return SkyModel.load(prior)
+    if prior is not None:
+        raise ModelError(
+            f"Only the {DEFAULT_MODEL!r} model takes a prior; a trained model has the class mix of its "
+            "training rows. Leave out the prior or the model."
+        )
+    if not isinstance(name_or_path, str | Path):
+        if not hasattr(name_or_path, "surveys"):
+            raise ModelError(
+                f"A {type(name_or_path).__name__} does not say which columns it reads. "
+                "Pass it to vo_qsel.train as the method, and use the model that comes back."
+            )
+        return name_or_path
+
+    from vo_qsel.models.model_file import read_model
+
+    if isinstance(name_or_path, Path) or not is_model_name(name_or_path):
+        return read_model(Path(name_or_path).expanduser())
+    name = name_or_path.lower()
+    if stored_path(name).exists():
+        return read_model(stored_path(name))
+    if name in TRAINED_ON_FIRST_USE and may_fetch:
+        from vo_qsel.models.training import train_on_first_use
+
+        return train_on_first_use(name, progress)
+    raise _not_found(name)
+
+
+def _not_found(name: str) -> NotFoundError:
+    from vo_qsel.models.methods import method_names
+
+    if name in method_names():
+        return NotFoundError(
+            f"The model {name!r} has not been trained yet. Train it on a labelled table with "
+            f"`vo-qsel train FILE --method {name} --name {name}`, or leave out FILE to train it on "
+            "spectra from the SDSS archive."
+        )
+    return NotFoundError(
+        f"There is no model named {name!r}. The models are: {', '.join([DEFAULT_MODEL, *stored_names()])}. "
+        f"Make another with `vo-qsel train`, or give the path of a {MODEL_ENDING} file."
+    )
