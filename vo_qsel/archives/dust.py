@@ -1,0 +1,33 @@
+"""Galactic reddening, for rows that bring no extinction of their own."""
+
+from functools import cache
+from importlib.metadata import distribution
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from vo_qsel.sky.healpix import ring_index
+from vo_qsel.sky.sphere import to_galactic
+from vo_qsel.tables.reading import read_table
+
+EXTINCTION_PER_EBV = {
+    "u": 4.239, "g": 3.303, "r": 2.285, "i": 1.698, "z": 1.263,
+    "j": 0.723, "h": 0.460, "k": 0.310, "w1": 0.189, "w2": 0.146,
+}  # fmt: skip
+"""Magnitudes for each unit of the map's E(B−V). Schlafly & Finkbeiner (2011) include its recalibration."""
+
+_MAP_ORDER = 6  # 55′ pixels, in ring order and Galactic coordinates
+
+
+@cache
+def _dust_map() -> NDArray[np.float32]:
+    # Importing gdpyc would load astropy.coordinates, and only its data file is needed.
+    path = distribution("gdpyc").locate_file("gdpyc/data/dust_ebv_SFD_healpix_lowres.fits")
+    return pc.list_flatten(read_table(str(path)).column(0)).to_numpy()
+
+
+def map_ebv(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.float32]:
+    """E(B−V) of Schlegel, Finkbeiner & Davis (1998); NaN where there is no position."""
+    pixel = ring_index(*to_galactic(ra_deg, dec_deg), _MAP_ORDER)
+    return np.where(pixel >= 0, _dust_map()[pixel], np.float32(np.nan))

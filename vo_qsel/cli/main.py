@@ -1,0 +1,33 @@
+"""The ``vo-qsel`` command."""
+
+from typing import Any
+
+import click
+
+from vo_qsel import __version__
+from vo_qsel.cli import archives, desktop, models, runs, selecting, serving, xmatch
+from vo_qsel.errors import QselError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Show the faults that a user can mend as one message, with no traceback."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader of its output has gone.
+        except (QselError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
+
+
+for _module in (archives, desktop, models, runs, selecting, serving, xmatch):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

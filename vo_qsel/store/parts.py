@@ -1,0 +1,57 @@
+"""The Parquet files of a stored table: immutable, in sky order, and whole or absent."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+SKY_INDEX = "_sky_index"
+"""Hidden last column: the row's order-29 nested HEALPix cell, or -1 if it has no position."""
+
+ROW_GROUP_ROWS = 32_768
+
+
+def write_part(table: pa.Table, path: Path) -> None:
+    """Write one file, and give it its name only once it is safely on disk."""
+    text = [field.name for field in table.schema if pa.types.is_string(field.type)]
+    # Floats hardly compress, and statistics cost time: keep both for the columns where they pay.
+    compression = {
+        field.name: "none" if pa.types.is_floating(field.type) else "lz4" for field in table.schema
+    }
+    ordered = [name for name in (SKY_INDEX, "row_id", "ra", "dec") if name in table.schema.names]
+    unfinished = path.with_suffix(".unfinished")
+    with pa.OSFile(str(unfinished), "wb") as file:
+        pq.write_table(
+            table,
+            file,
+            ROW_GROUP_ROWS,
+            use_dictionary=text,
+            compression=compression,
+            write_statistics=ordered,
+        )
+        os.fsync(file.fileno())
+    unfinished.replace(path)
+
+
+def read_part(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns)
+
+
+def read_batches(paths: Sequence[Path], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    for path in paths:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, columns).select(columns).to_batches()
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

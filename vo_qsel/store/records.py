@@ -1,0 +1,101 @@
+"""What the store knows of each table and run, and how their rows are read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from vo_qsel.errors import StoreError
+from vo_qsel.store.parts import read_batches
+from vo_qsel.tables.metadata import TableInfo
+
+CANDIDATES_FILE = "candidates.parquet"
+"""A run's candidates with every column, best first."""
+LISTING_FILE = "listing.parquet"
+"""A run's rows of ``qsel.candidates``, in sky order."""
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """A published table. Its files never change; each is in sky order, and has `parts.SKY_INDEX` too."""
+
+    schema_name: str
+    name: str
+    schema: pa.Schema
+    files: tuple[Path, ...]
+    n_rows: int
+    position: tuple[str, str] | None
+    """The columns of right ascension and declination, in degrees, if it has any."""
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.schema_name}.{self.name}"
+
+    @property
+    def description(self) -> str:
+        return TableInfo.of(self.schema).description
+
+    def reader(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
+        """Every row in stored order, in bounded memory."""
+        names = columns or self.schema.names
+        schema = pa.schema([self.schema.field(name) for name in names], self.schema.metadata)
+        return pa.RecordBatchReader.from_batches(schema, self._batches(schema))
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in read_batches(self.files, schema.names):
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise StoreError(
+                f"{self.qualified_name} has been deleted or damaged: {error}. Restore it, or make it again."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a selection did."""
+
+    recipe: dict[str, Any]
+    target: str
+    area_deg2: float | None
+    model: str
+    model_version: str
+    surveys: dict[str, dict[str, str]]
+    """For each survey used, which file or service gave its rows."""
+    counts: dict[str, int]
+    """The count after each step, in order, under words fit to show."""
+    n_candidates: int
+    expected_quasars: float
+    """The sum of ``p_qso`` over the candidates."""
+    simulated: bool
+    false_match_rates: dict[str, float] = field(default_factory=dict)
+    """For each survey, the share of its matches that shifted positions would also give."""
+    taken: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each file read, which of its columns stood for which of ours."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished selection: every classified source, and the candidates among them."""
+
+    table: StoredTable
+    folder: Path
+    created: str
+    summary: Summary
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    def sources(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Every source, in the order of ``row_id``. Use ``table.reader()`` to stream a large run."""
+        return self.table.reader(columns).read_all()
+
+    def candidates(self) -> pa.Table:
+        """The candidates, best first."""
+        files = (self.folder / CANDIDATES_FILE,)
+        n_rows = self.summary.n_candidates
+        return StoredTable("runs", self.name, self.table.schema, files, n_rows, None).reader().read_all()

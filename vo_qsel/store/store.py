@@ -1,0 +1,200 @@
+"""The store: runs and published tables, which the command line and any number of servers share.
+
+A table's files are written in a draft folder, which is renamed into place inside the transaction that
+lists it. So a table is whole as soon as it is visible, and of two writers of one name, one wins.
+"""
+
+import difflib
+import json
+import re
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from vo_qsel.errors import InputError, NameTakenError, NotFoundError, StoreError
+from vo_qsel.settings import home_folder
+from vo_qsel.store.database import Database
+from vo_qsel.store.parts import sync_folder
+from vo_qsel.store.records import LISTING_FILE, Run, StoredTable, Summary
+from vo_qsel.tables.declared import declared_schema
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,63}")
+_NOUNS = {"runs": "run", "catalogs": "published table"}
+
+
+class Store:
+    """One store folder. Safe to share between threads; names are matched without regard to case."""
+
+    def __init__(self, home: Path | str | None = None) -> None:
+        self.home = Path(home or home_folder()).absolute()
+        self._database = Database(self.home / "store.sqlite")
+
+    def database(self) -> Database:
+        return self._database
+
+    def generation(self) -> int:
+        """A number that changes whenever a table is added or deleted, by any process."""
+        with self._database.reading() as connection:
+            return connection.execute("SELECT value FROM counters WHERE name = 'generation'").fetchone()[0]
+
+    def runs(self) -> list[Run]:
+        """Every run, oldest first."""
+        return [self._run(row) for row in self._rows("runs")]
+
+    def run(self, name: str) -> Run:
+        return self._run(self._row("runs", name))
+
+    def catalogs(self) -> list[StoredTable]:
+        return [self._table(row) for row in self._rows("catalogs")]
+
+    def tables(self) -> list[StoredTable]:
+        """``qsel.candidates``, each run and each published table. `runs_table` gives ``qsel.runs``."""
+        runs = self.runs()
+        listed = [run for run in runs if run.summary.n_candidates]
+        candidates = StoredTable(
+            "qsel",
+            "candidates",
+            declared_schema("qsel.candidates"),
+            tuple(run.folder / LISTING_FILE for run in listed),
+            sum(run.summary.n_candidates for run in listed),
+            ("ra", "dec"),
+        )
+        return [candidates, *(run.table for run in runs), *self.catalogs()]
+
+    def runs_table(self) -> pa.Table:
+        rows = [
+            vars(run.summary)
+            | {
+                "run": run.name,
+                "created": run.created,
+                "surveys": ",".join(run.summary.surveys),
+                "area": run.summary.area_deg2,
+                "n_sources": run.table.n_rows,
+            }
+            for run in self.runs()
+        ]
+        return pa.Table.from_pylist(rows, declared_schema("qsel.runs"))
+
+    def check_free(self, schema_name: str, name: str) -> None:
+        """Refuse a name that is malformed or in use, before any long work is done for it."""
+        if not _NAME.fullmatch(name):
+            raise InputError(
+                f"{name!r} cannot name a {_NOUNS[schema_name]}. Use up to 64 letters, digits and the signs "
+                "_ + -, starting with a letter or a digit."
+            )
+        if self._rows(schema_name, name):
+            raise NameTakenError(
+                f"There is already a {_NOUNS[schema_name]} named {name!r}. Choose another name, or remove it "
+                f"with: vo-qsel delete {schema_name}.{name}"
+            )
+
+    def next_run_name(self) -> str:
+        """``run1``, ``run2``, and so on. A number is never given twice, even after a deletion."""
+        while True:
+            with self._database.writing() as connection:
+                name = f"run{_count(connection, 'unnamed_runs')}"
+            if not self._rows("runs", name):
+                return name
+
+    @contextmanager
+    def draft(self, resume_key: str | None = None) -> Iterator[Path]:
+        """A folder in which to write a table's files, for `add`.
+
+        With a key, what an interrupted writer of the same key left is still there, unless that writer lives.
+        """
+        from filelock import FileLock, Timeout
+
+        drafts = self.home / "drafts"
+        drafts.mkdir(parents=True, exist_ok=True)
+        folder = drafts / (resume_key or uuid.uuid4().hex)
+        try:
+            held = FileLock(folder.with_suffix(".lock")).acquire(blocking=False)
+        except Timeout:
+            with self.draft() as folder:
+                yield folder
+            return
+        with held:
+            try:
+                folder.mkdir(exist_ok=True)
+                yield folder
+            except OSError as error:
+                if error.filename and not Path(error.filename).is_relative_to(self.home):
+                    raise
+                shutil.rmtree(folder, ignore_errors=True)
+                raise StoreError(
+                    f"The store in {self.home} cannot be written: {error}. Nothing stored before is harmed. "
+                    "Make room (vo-qsel prune), or set VO_QSEL_HOME to another folder."
+                ) from error
+            finally:
+                if not resume_key:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> None:
+        """Make a draft visible, all at once. A run has a summary; a published table has none."""
+        record = {
+            "files": [file.name for file in table.files],
+            "n_rows": table.n_rows,
+            "position": table.position,
+            "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"),
+            "summary": summary and asdict(summary),
+        }
+        folder = self.home / "tables" / uuid.uuid4().hex
+        folder.parent.mkdir(exist_ok=True)
+        sync_folder(draft)
+        with self._database.writing() as connection:
+            self.check_free(table.schema_name, table.name)
+            connection.execute(
+                "INSERT INTO tables VALUES (?, ?, ?, ?, ?)",
+                (table.schema_name, table.name, folder.name, table.schema.serialize(), json.dumps(record)),
+            )
+            _count(connection, "generation")
+            draft.rename(folder)
+            sync_folder(folder.parent)
+
+    def delete(self, schema_name: str, name: str) -> None:
+        with self._database.writing() as connection:
+            folder = self._row(schema_name, name)["folder"]
+            connection.execute("DELETE FROM tables WHERE folder = ?", (folder,))
+            _count(connection, "generation")
+        shutil.rmtree(self.home / "tables" / folder, ignore_errors=True)
+
+    def _rows(self, schema_name: str, name: str | None = None) -> list[sqlite3.Row]:
+        with self._database.reading() as connection:
+            query = "SELECT * FROM tables WHERE schema_name = ? AND name = coalesce(?, name) ORDER BY rowid"
+            return connection.execute(query, (schema_name, name)).fetchall()
+
+    def _row(self, schema_name: str, name: str) -> sqlite3.Row:
+        if rows := self._rows(schema_name, name):
+            return rows[0]
+        similar = difflib.get_close_matches(name, [row["name"] for row in self._rows(schema_name)], 1)
+        hint = f"Did you mean {similar[0]!r}?" if similar else "List them with: vo-qsel runs"
+        raise NotFoundError(f"There is no {_NOUNS[schema_name]} named {name!r}. {hint}")
+
+    def _table(self, row: sqlite3.Row) -> StoredTable:
+        record: dict[str, Any] = json.loads(row["record"])
+        return StoredTable(
+            row["schema_name"],
+            row["name"],
+            pa.ipc.read_schema(pa.py_buffer(row["arrow_schema"])),
+            tuple(self.home / "tables" / row["folder"] / name for name in record["files"]),
+            record["n_rows"],
+            record["position"] and tuple(record["position"]),
+        )
+
+    def _run(self, row: sqlite3.Row) -> Run:
+        record = json.loads(row["record"])
+        folder = self.home / "tables" / row["folder"]
+        return Run(self._table(row), folder, record["created"], Summary(**record["summary"]))
+
+
+def _count(connection: sqlite3.Connection, counter: str) -> int:
+    query = "UPDATE counters SET value = value + 1 WHERE name = ? RETURNING value"
+    return connection.execute(query, (counter,)).fetchall()[0][0]
