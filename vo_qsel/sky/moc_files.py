@@ -1,0 +1,48 @@
+"""MOC files, through mocpy. It is slow to import, so this module is loaded only when a file is met."""
+
+import gzip
+import io
+import zlib
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from mocpy import MOC
+
+from vo_qsel.errors import InputError
+from vo_qsel.sky.healpix import MAX_ORDER, shift_to
+from vo_qsel.sky.ranges import Ranges
+
+
+def read_ranges(path: Path) -> Ranges:
+    """The cells of a spatial MOC in FITS, JSON or text, gzipped or not."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"The MOC {path} cannot be opened: {error.strerror}.") from error
+    try:
+        moc = _parse(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
+    except (OSError, ValueError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} is not a spatial MOC in FITS, JSON or text ({str(error)[:200]}). "
+            "Save one from Aladin, TOPCAT or mocpy."
+        ) from error
+    if moc.empty():
+        raise InputError(f"The MOC {path} covers no sky. Give one with at least one cell.")
+    return moc.to_depth29_ranges.astype(np.int64)
+
+
+def _parse(data: bytes) -> MOC:
+    if data.startswith(b"SIMPLE"):
+        return MOC.from_fits(io.BytesIO(data))
+    text = data.decode("utf-8-sig").strip()
+    return MOC.from_string(text, format="json" if text.startswith("{") else "ascii")
+
+
+def as_fits(ranges: Ranges) -> bytes:
+    bits = int(np.bitwise_or.reduce(ranges, axis=None))
+    order = next(order for order in range(MAX_ORDER + 1) if bits % (1 << shift_to(order)) == 0)
+    file = io.BytesIO()
+    hdus: fits.HDUList = MOC.from_depth29_ranges(order, ranges.astype(np.uint64)).serialize(format="fits")
+    hdus.writeto(file)
+    return file.getvalue()

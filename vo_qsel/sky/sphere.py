@@ -1,0 +1,156 @@
+"""Geometry on the celestial sphere. Angles are ICRS degrees, and NaN stands for no position."""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+SKY_DEG2 = 4 * math.pi * math.degrees(1) ** 2
+ARCSEC_PER_DEG = 3600.0
+ROUNDING_DEG = 1e-13
+"""Two of a double's last steps at RA 360. What is typed as exactly on an edge must not fall out by rounding."""
+
+# The Galactic frame as seen from FK5 J2000, which is within 0.03 arcsec of ICRS.
+_GALACTIC_POLE_RA_DEG = 192.8594812065348
+_GALACTIC_POLE_DEC_DEG = 27.12825118085622
+_CELESTIAL_POLE_L_DEG = 122.9319185680026
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray:
+    """A flat, contiguous, read-only view, so that a kernel is compiled once whatever its callers hold."""
+    view = np.ascontiguousarray(values, dtype).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+@njit(cache=True, nogil=True)
+def is_position(ra_deg: float, dec_deg: float) -> bool:
+    """Whether one pair of numbers is a place on the sky. Any finite RA is, modulo 360."""
+    return abs(dec_deg) <= 90.0 and abs(ra_deg) < math.inf
+
+
+def has_position(ra_deg: ArrayLike, dec_deg: ArrayLike) -> Mask:
+    """`is_position` for arrays."""
+    return np.isfinite(ra_deg) & (np.abs(dec_deg) <= 90)
+
+
+@njit(cache=True, nogil=True)
+def cos_dec(dec_deg: float) -> float:
+    """The cosine of one declination: exactly 0 at a pole, where RA must not matter."""
+    return math.sin(math.radians(90.0 - abs(dec_deg)))
+
+
+@njit(cache=True, nogil=True)
+def arc_deg(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
+    """One separation, accurate from 0 to 180 degrees, and the same to the last bit either way round."""
+    along = abs(ra1 - ra2)
+    if along > 180.0:
+        along %= 360.0
+        along = min(along, 360.0 - along)
+    cosines = cos_dec(dec1) * cos_dec(dec2)
+    half = math.pi / 360
+    haversine = math.sin(half * abs(dec1 - dec2)) ** 2 + cosines * math.sin(half * along) ** 2
+    if not haversine > 0.5:
+        return math.asin(math.sqrt(haversine)) / half
+    from_antipode = math.sin(half * (dec1 + dec2)) ** 2 + cosines * math.cos(half * along) ** 2
+    return 180.0 - math.asin(math.sqrt(from_antipode)) / half
+
+
+@njit(cache=True, nogil=True)
+def _arcs(ra1: Floats, dec1: Floats, ra2: Floats, dec2: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        out[row] = arc_deg(ra1[row], dec1[row], ra2[row], dec2[row])
+
+
+def separation_deg(ra1: ArrayLike, dec1: ArrayLike, ra2: ArrayLike, dec2: ArrayLike) -> Floats:
+    """Great-circle distances. The arguments broadcast; scalars give an array of no dimensions."""
+    out = np.empty(np.broadcast(ra1, dec1, ra2, dec2).shape)
+    a, b, c, d = (
+        frozen(angle if np.shape(angle) == out.shape else np.full(out.shape, angle))
+        for angle in (ra1, dec1, ra2, dec2)
+    )
+    _arcs(a, b, c, d, out.reshape(-1))
+    return out
+
+
+@njit(cache=True, nogil=True)
+def _within(ra: Floats, dec: Floats, centre_ra: float, centre_dec: float, radius: float, out: Mask) -> None:
+    # A flat map stretched by the largest cosine in the cone never shortens a path: it settles most rows.
+    stretch = cos_dec(max(abs(centre_dec) - radius, 0.0)) * (1 + 1e-9)
+    for row in range(len(out)):
+        north, east = dec[row] - centre_dec, (ra[row] - centre_ra) * stretch
+        if abs(north) > radius + 1e-9 or not is_position(ra[row], dec[row]):
+            out[row] = False
+        elif north * north + east * east < 0.999999 * radius * radius:
+            out[row] = True
+        else:
+            out[row] = arc_deg(ra[row], dec[row], centre_ra, centre_dec) <= radius + ROUNDING_DEG
+
+
+def within(
+    ra_deg: ArrayLike, dec_deg: ArrayLike, centre_ra: float, centre_dec: float, radius_deg: float
+) -> Mask:
+    """Which positions are no further than a radius from one centre."""
+    ra, dec = np.broadcast_arrays(ra_deg, dec_deg)
+    out = np.empty(ra.shape, bool)
+    _within(frozen(ra), frozen(dec), float(centre_ra), float(centre_dec), float(radius_deg), out.reshape(-1))
+    return out
+
+
+def unit_vectors(ra_deg: ArrayLike, dec_deg: ArrayLike) -> Floats:
+    """Directions, with x, y and z along the last axis."""
+    ra, dec = np.broadcast_arrays(np.radians(ra_deg), np.radians(dec_deg))
+    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)], axis=-1)
+
+
+def direction_of(vectors: Floats) -> tuple[Floats, Floats]:
+    """RA and Dec of vectors of any length."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return wrapped(np.degrees(np.arctan2(y, x))), np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def wrapped(ra_deg: ArrayLike) -> Floats:
+    """RA in [0, 360). The second modulo catches tiny negatives, which the first rounds to 360."""
+    return np.mod(ra_deg, 360.0) % 360.0
+
+
+def to_galactic(ra_deg: ArrayLike, dec_deg: ArrayLike) -> tuple[Floats, Floats]:
+    """Galactic longitude and latitude in degrees."""
+    ra = np.radians(np.asarray(ra_deg, np.float64) - _GALACTIC_POLE_RA_DEG)
+    dec, pole = np.radians(np.asarray(dec_deg, np.float64)), math.radians(_GALACTIC_POLE_DEC_DEG)
+    sin_dec, cosine = np.sin(dec), np.cos(dec)
+    meridian, y = cosine * np.cos(ra), cosine * np.sin(ra)
+    x = sin_dec * math.cos(pole) - meridian * math.sin(pole)
+    z = sin_dec * math.sin(pole) + meridian * math.cos(pole)
+    longitude = wrapped(_CELESTIAL_POLE_L_DEG - np.degrees(np.arctan2(y, x)))
+    return longitude, np.degrees(np.arctan2(z, np.sqrt(x * x + y * y)))
+
+
+def offset(
+    ra_deg: ArrayLike, dec_deg: ArrayLike, east_arcsec: ArrayLike, north_arcsec: ArrayLike
+) -> tuple[Floats, Floats]:
+    """The positions reached by a step along a great circle, which may cross a pole."""
+    dec = np.radians(np.asarray(dec_deg, np.float64))
+    east, north = (np.radians(np.asarray(step, np.float64) / 3600) for step in (east_arcsec, north_arcsec))
+    length = np.hypot(east, north)
+    forward, sideways = np.cos(length), np.sinc(length / np.pi)
+    # In a frame turned about the pole so that the start has RA 0.
+    x = forward * np.cos(dec) - sideways * north * np.sin(dec)
+    y = sideways * east
+    z = forward * np.sin(dec) + sideways * north * np.cos(dec)
+    return wrapped(ra_deg + np.degrees(np.arctan2(y, x))), np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def moved(
+    ra_deg: ArrayLike, dec_deg: ArrayLike, pmra_mas_yr: ArrayLike, pmdec_mas_yr: ArrayLike, years: ArrayLike
+) -> tuple[Floats, Floats]:
+    """Positions after ``years`` of proper motion (``pmra`` includes cos dec). NaN motion or time stays put."""
+    east, north = (np.multiply(rate, years, dtype=np.float64) / 1000 for rate in (pmra_mas_yr, pmdec_mas_yr))
+    moves = np.isfinite(east) & np.isfinite(north) & ((east != 0) | (north != 0))
+    ra, dec = offset(ra_deg, dec_deg, np.where(moves, east, 0), np.where(moves, north, 0))
+    return np.where(moves, ra, ra_deg), np.where(moves, dec, dec_deg)
