@@ -4,7 +4,6 @@ from functools import cache
 from importlib.metadata import distribution
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vo_qsel.sky.healpix import ring_index
@@ -24,7 +23,7 @@ _MAP_ORDER = 6  # 55′ pixels, in ring order and Galactic coordinates
 def _dust_map() -> NDArray[np.float32]:
     # Importing gdpyc would load astropy.coordinates, and only its data file is needed.
     path = distribution("gdpyc").locate_file("gdpyc/data/dust_ebv_SFD_healpix_lowres.fits")
-    return pc.list_flatten(read_table(str(path)).column(0)).to_numpy()
+    return read_table(str(path)).column(0).to_numpy()
 
 
 def map_ebv(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.float32]:

@@ -10,3 +10,13 @@ def floats(table: pa.Table, name: str, dtype: DTypeLike = np.float64) -> NDArray
     if name not in table.schema.names:
         return np.full(len(table), np.nan, dtype)
     return table[name].cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+
+
+def side_by_side(*tables: pa.Table) -> pa.Table:
+    """The columns of tables that have the same rows. Of columns with one name, the first is kept."""
+    columns: dict[str, tuple[pa.Field, pa.ChunkedArray]] = {}
+    for table in tables:
+        for field, values in zip(table.schema, table.columns, strict=True):
+            columns.setdefault(field.name, (field, values))
+    fields, arrays = zip(*columns.values(), strict=True)
+    return pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
