@@ -1,0 +1,99 @@
+"""A request's parameters as DALI defines them: names in any case, values as text, files as named parts."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from vo_qsel.errors import InputError
+
+
+class Upload(NamedTuple):
+    """A file that a client sent. ``filename`` is the client's own text, never a path here."""
+
+    filename: str
+    read: Callable[[], bytes]
+    path: Path | None = None
+    """Where a job keeps it."""
+
+
+class Parameters(dict[str, list[str]]):
+    """Each parameter's values, by lower-case name. An empty value, as a form sends, counts as absent."""
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[str, str]]) -> "Parameters":
+        parameters = cls()
+        for name, value in pairs:
+            if value.strip():
+                parameters.setdefault(name.lower(), []).append(value)
+        return parameters
+
+    def text(self, name: str) -> str | None:
+        """The one value of a parameter."""
+        values = list(dict.fromkeys(self.get(name, [])))
+        if len(values) > 1:
+            raise InputError(f"{name.upper()} takes one value, but was given {len(values)}. Keep one.")
+        return values[0] if values else None
+
+    def word(self, name: str, choices: Iterable[str]) -> str | None:
+        """One of a few upper-case words, given in any case."""
+        text = self.text(name)
+        if text is not None and text.strip().upper() not in choices:
+            raise InputError(f"{name.upper()} must be {' or '.join(choices)}, not {shortened(text)}.")
+        return text and text.strip().upper()
+
+    def integer(self, name: str, minimum: int = 0) -> int | None:
+        text = self.text(name)
+        if text is None:
+            return None
+        if not re.fullmatch(r"\s*[-+]?[0-9]{1,30}\s*", text) or int(text) < minimum:
+            raise InputError(
+                f"{name.upper()} must be a whole number from {minimum} up, not {shortened(text)}."
+            )
+        return int(text)
+
+    def numbers(self, name: str, meanings: str) -> list[float] | None:
+        """As many finite numbers, apart by spaces or commas, as ``meanings`` has words."""
+        text = self.text(name)
+        if text is None:
+            return None
+        count = len(meanings.split())
+        try:
+            numbers = [float(word) for word in text.replace(",", " ").split()]
+        except ValueError:
+            numbers = []
+        if len(numbers) != count or not all(map(math.isfinite, numbers)):
+            wanted = "a number" if count == 1 else f"{count} numbers ({meanings})"
+            raise InputError(f"{name.upper()} must be {wanted}, not {shortened(text)}.")
+        return numbers
+
+    def number(self, name: str) -> float | None:
+        numbers = self.numbers(name, "value")
+        return numbers[0] if numbers else None
+
+    def uploads(self, parts: Mapping[str, Upload]) -> dict[str, Upload]:
+        """The files that ``UPLOAD=name,param:part`` declares, by name."""
+        declared: dict[str, Upload] = {}
+        for entry in filter(str.strip, ";".join(self.get("upload", [])).split(";")):
+            name, _, uri = (word.strip() for word in entry.partition(","))
+            if not uri.startswith("param:"):
+                raise InputError(
+                    f"UPLOAD={shortened(entry)} cannot be used: this service fetches no URL and opens no "
+                    "file. Send the table in the request, with UPLOAD=name,param:part."
+                )
+            part = uri.removeprefix("param:")
+            if part not in parts:
+                raise InputError(
+                    f"UPLOAD names the part {shortened(part)}, but the request holds no such file. "
+                    "Send it as a file, with a file name, in a multipart/form-data POST."
+                )
+            if name.lower() in map(str.lower, declared):
+                raise InputError(f"Two uploads are named {shortened(name)}. Rename one.")
+            declared[name] = parts[part]
+        return declared
+
+
+def shortened(text: str) -> str:
+    """A client's text, quoted and cut to fit in a message."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")

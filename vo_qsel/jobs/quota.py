@@ -1,0 +1,129 @@
+"""The caps on stored jobs, queued jobs and disk, and the spool in which results are written under them."""
+
+import io
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from vo_qsel.errors import LimitError, StoreError
+from vo_qsel.settings import ServiceLimits
+from vo_qsel.store.jobs import JobStore
+
+MB = 1_000_000
+CLIENT_SHARE = 0.25
+"""The part of each cap that one client other than the operator may take."""
+_CHECK_EVERY_BYTES = 4 * MB
+
+
+class BusyError(LimitError):
+    """The request is sound, but the service has no room for it now."""
+
+
+class SpoolFile(io.BufferedRandom):
+    """A finished result on disk, which is deleted when closed unless it was kept."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "x+"))
+        self.path = path
+        self.n_bytes = 0
+
+    def keep_as(self, path: Path) -> None:
+        super().close()
+        self.path.replace(path)
+
+    def close(self) -> None:
+        with suppress(OSError):  # On a full disk, closing tries the failed write again.
+            super().close()
+        self.path.unlink(missing_ok=True)
+
+
+class Quota:
+    """Admits jobs and bytes. A result counts from its first byte until it is sent or its job is gone."""
+
+    def __init__(self, jobs: JobStore, limits: ServiceLimits) -> None:
+        self._jobs = jobs
+        self._limits = limits
+        self._spool = jobs.root / "spool"
+        self._spool.mkdir(exist_ok=True)
+        self._own_prefix = secrets.token_hex(8)
+
+    def check_new_job(self, client: str) -> None:
+        if self._room(client, "stored_jobs", self._limits.stored_jobs) < 1:
+            raise BusyError(
+                f"There are too many stored jobs (at most {self._cap(self._limits.stored_jobs, client)}). "
+                "Delete jobs that you have finished with, or try again later."
+            )
+
+    def check_queue(self, client: str) -> None:
+        if self._room(client, "queued_jobs", self._limits.queued_jobs) < 1:
+            raise BusyError(
+                f"There are too many queued jobs (at most {self._cap(self._limits.queued_jobs, client)}). "
+                "Try again when some have run."
+            )
+
+    def check_disk(self, client: str, n_bytes: int, spooled_bytes: int = 0) -> None:
+        """Refuse ``n_bytes`` for a client, of which ``spooled_bytes`` are in the spool already."""
+        others = sum(status.st_size for _, status in self._spooled()) - spooled_bytes
+        if self._room(client, "n_bytes", self._limits.disk_mb * MB, others) < n_bytes:
+            raise BusyError(
+                f"The disk space for results and uploads is used up (at most "
+                f"{self._cap(self._limits.disk_mb, client, ' MB')}). Ask for fewer rows or columns, "
+                "delete jobs that you have finished with, or try again later."
+            )
+
+    def _room(self, client: str, measure: str, cap: int, also_used: int = 0) -> int:
+        room = cap - getattr(self._jobs.usage(), measure) - also_used
+        return min(room, _share(cap) - getattr(self._jobs.usage(client), measure)) if client else room
+
+    @staticmethod
+    def _cap(cap: int, client: str, unit: str = "") -> str:
+        return (
+            f"{cap:,}{unit} in all and {cap * CLIENT_SHARE:,g}{unit} a client" if client else f"{cap:,}{unit}"
+        )
+
+    def spool(self, chunks: Iterable[bytes], client: str, stop: threading.Event | None = None) -> SpoolFile:
+        """Write a result whole, and return it rewound."""
+        file = None
+        try:
+            file = SpoolFile(self._spool / f"{self._own_prefix}-{secrets.token_hex(8)}")
+            admitted_bytes = 0
+            for chunk in chunks:
+                if stop and stop.is_set():
+                    raise LimitError("The result was stopped before it was complete.")
+                if file.n_bytes + len(chunk) > admitted_bytes + _CHECK_EVERY_BYTES:
+                    admitted_bytes = file.n_bytes + len(chunk)
+                    self.check_disk(client, admitted_bytes, file.n_bytes)
+                file.n_bytes += file.write(chunk)
+            file.seek(0)
+            self.check_disk(client, file.n_bytes, file.n_bytes)
+        except BaseException as error:
+            if file:
+                file.close()
+            if isinstance(error, OSError):
+                raise StoreError(f"The server cannot write the result: {error.strerror}.") from error
+            raise
+        return file
+
+    def sweep(self, lease_s: float) -> None:
+        """Mark this process's spool files as alive, and remove those that nobody has marked for a while."""
+        for path, status in self._spooled():
+            with suppress(OSError):  # Its owner may have just closed it.
+                if path.name.startswith(self._own_prefix):
+                    os.utime(path)
+                elif status.st_mtime < time.time() - lease_s:
+                    path.unlink()
+
+    def _spooled(self) -> list[tuple[Path, os.stat_result]]:
+        files = []
+        for path in self._spool.iterdir():
+            with suppress(FileNotFoundError):
+                files.append((path, path.stat()))
+        return files
+
+
+def _share(cap: int) -> int:
+    return max(1, int(cap * CLIENT_SHARE))

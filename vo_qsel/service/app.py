@@ -1,0 +1,97 @@
+"""The service as a Flask application, or as a blueprint to mount in another."""
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from flask import Blueprint, Flask, Response, g, request
+from flask.blueprints import BlueprintSetupState
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from vo_qsel.jobs.quota import MB
+from vo_qsel.service import logs, runs, scs, tap
+from vo_qsel.service.access import check_request
+from vo_qsel.service.context import Service
+from vo_qsel.service.faults import fault_response
+from vo_qsel.service.uws import jobs_blueprint
+from vo_qsel.settings import Settings, load_settings
+
+NAME = "vo_qsel"
+"""The blueprint's name, and the key of its `Service` in ``app.extensions``."""
+FORM_BYTES = 4 * MB
+"""Room in a request for all but its files: the longest query, percent-encoded."""
+_FORM_PARTS = 200
+
+
+def create_blueprint(settings: Settings | None = None, plugin: Any = None) -> Blueprint:
+    """The whole service, to register once under any ``url_prefix``. Its jobs run from now on.
+
+    With no ``settings``, they come from ``VO_QSEL_CONFIG`` and ``VO_QSEL_TOKEN``.
+    """
+    service = Service(settings or load_settings())
+    blueprint = Blueprint(NAME, __name__)
+    parts = [
+        tap.blueprint,
+        jobs_blueprint("tap_jobs", "query", "/tap/async", operator_only=False),
+        jobs_blueprint("select", "select", "/select", operator_only=True),
+        scs.blueprint,
+        runs.blueprint,
+    ]
+    for part in parts:
+        blueprint.register_blueprint(part)
+    blueprint.register_error_handler(Exception, fault_response)
+    blueprint.before_request(logs.begin_request)
+    blueprint.after_request(logs.log_request)
+
+    @blueprint.record_once
+    def announce(state: BlueprintSetupState) -> None:
+        state.app.extensions[NAME] = service
+
+    @blueprint.before_request
+    def admit() -> None:
+        g.vo_qsel = service
+        request.max_content_length = service.settings.limits.upload_mb * MB + FORM_BYTES
+        request.max_form_memory_size = FORM_BYTES
+        request.max_form_parts = _FORM_PARTS
+        check_request()
+
+    @blueprint.after_request
+    def harden(response: Response) -> Response:
+        response.headers.setdefault("X-Content-Type-Options", "nosniff")
+        response.headers.setdefault("X-Frame-Options", "DENY")
+        return response
+
+    return blueprint
+
+
+def create_app(settings: Settings | None = None, plugin: Any = None) -> Flask:
+    """A WSGI application of the service alone. ``app.extensions["vo_qsel"].close()`` stops its jobs."""
+    settings = settings or load_settings()
+    app = Flask(NAME, static_folder=None)
+    app.register_blueprint(create_blueprint(settings, plugin))
+    if settings.public_url:
+        behind_proxy = ProxyFix(_AtPublicUrl(app.wsgi_app, settings.public_url), x_for=1, x_proto=0)
+        app.wsgi_app = behind_proxy  # type: ignore[method-assign]
+    return app
+
+
+class _AtPublicUrl:
+    """Makes each request look as the client sent it to the proxy, so that every URL built from it is right."""
+
+    def __init__(self, application: Any, public_url: str) -> None:
+        self._application = application
+        self._url = urlsplit(public_url)
+        self._prefix = unquote(self._url.path.rstrip("/"), "latin-1")
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+        if f"{path}/".startswith(f"{self._prefix}/"):  # A proxy may or may not have taken the prefix off.
+            path = path.removeprefix(self._prefix)
+        environ |= {
+            "vo_qsel.host_sent": environ.get("HTTP_HOST", ""),
+            "HTTP_HOST": self._url.netloc,
+            "wsgi.url_scheme": self._url.scheme,
+            "SCRIPT_NAME": self._prefix,
+            "PATH_INFO": path,
+        }
+        return self._application(environ, start_response)

@@ -1,0 +1,53 @@
+"""What the views of one mounted service share."""
+
+import threading
+from dataclasses import replace
+
+from flask import g
+
+from vo_qsel.adql.engine import QueryEngine
+from vo_qsel.adql.limits import QueryLimits
+from vo_qsel.jobs.queries import QueryWork
+from vo_qsel.jobs.quota import Quota
+from vo_qsel.jobs.runner import JobRunner, Work
+from vo_qsel.jobs.selections import SelectionWork
+from vo_qsel.jobs.watch import SyncWatch
+from vo_qsel.settings import Settings, changed
+from vo_qsel.store.jobs import JobStore
+from vo_qsel.store.store import Store
+
+WAITING_POLLS = 64
+"""How many requests may block on WAIT at once; further ones are answered at once, as UWS allows."""
+
+
+class Service:
+    """The store, the query engine and the jobs of one server process. Make it after any fork."""
+
+    def __init__(self, settings: Settings) -> None:
+        limits = settings.limits
+        longest_s = float(max(limits.sync_seconds, limits.query_job_seconds))
+        query_limits = changed(QueryLimits(), settings.query_limits, "query_limits.")
+        self.settings = settings
+        self.store = Store(settings.home)
+        self.engine = QueryEngine(self.store, replace(query_limits, timeout_s=longest_s))
+        self.records = JobStore(self.store.home)
+        self.quota = Quota(self.records, limits)
+        kinds: dict[str, Work] = {
+            "query": QueryWork(self.engine, self.quota, limits.query_workers, limits.query_job_seconds),
+            "select": SelectionWork(settings, limits.selection_workers, limits.selection_job_seconds),
+        }
+        self.jobs = JobRunner(self.records, self.quota, kinds, limits)
+        self.sync_watch = SyncWatch(limits)
+        self.waiting_polls = threading.Semaphore(WAITING_POLLS)
+
+    def close(self) -> None:
+        """Stop this process's queries and selections."""
+        self.sync_watch.close()
+        self.jobs.close()
+        self.records.close()
+        self.engine.close()
+
+
+def current_service() -> Service:
+    """The service that the present request was sent to."""
+    return g.vo_qsel

@@ -1,0 +1,67 @@
+"""TAP 1.1 at ``/tap``: synchronous queries, and the resources in which the service describes itself."""
+
+from flask import Blueprint, Response, redirect, url_for
+from werkzeug.wrappers import Response as AnyResponse
+
+from vo_qsel.jobs.queries import answer
+from vo_qsel.service import vosi
+from vo_qsel.service.context import current_service
+from vo_qsel.service.documents import xml_response
+from vo_qsel.service.examples import examples_page
+from vo_qsel.service.exchange import client_left, encoded_response, request_files, request_parameters
+from vo_qsel.service.registration import resource_record
+
+blueprint = Blueprint("tap", __name__, url_prefix="/tap")
+
+
+@blueprint.get("", strict_slashes=False)
+def root() -> AnyResponse:
+    """The address that users paste into their clients. In a browser it leads to the examples."""
+    return redirect(url_for(".examples", _external=True), 303)
+
+
+@blueprint.route("/sync", methods=["GET", "POST"])
+def sync() -> Response:
+    service = current_service()
+    parameters = request_parameters()
+    if (parameters.text("request") or "").lower() == "getcapabilities":  # TAP 1.0
+        return capabilities()
+    with service.sync_watch.watching(client_left()) as stop:
+        # The watch ends it sooner, with advice that only a synchronous query needs.
+        result = answer(service.engine, parameters, request_files(), stop, service.engine.limits.timeout_s)
+        response = encoded_response(result.chunks, result.media_type, stop)
+    response.headers["X-Query-Status"] = result.status
+    return response
+
+
+@blueprint.get("/capabilities")
+def capabilities() -> Response:
+    return xml_response(vosi.capabilities(current_service()))
+
+
+@blueprint.get("/availability")
+def availability() -> Response:
+    return xml_response(vosi.availability(current_service()))
+
+
+@blueprint.get("/tables")
+def tables() -> Response:
+    with_columns = request_parameters().word("detail", ["MIN", "MAX"]) != "MIN"
+    return xml_response(vosi.tableset(current_service().engine.catalogue(), with_columns))
+
+
+@blueprint.get("/tables/<path:name>")
+def table(name: str) -> Response:
+    return xml_response(vosi.one_table(current_service().engine.catalogue().table(name)))
+
+
+@blueprint.get("/examples")
+def examples() -> Response:
+    page = examples_page(current_service().engine.catalogue(), url_for(".root", _external=True))
+    return xml_response(page, media_type="application/xhtml+xml")
+
+
+@blueprint.get("/resource")
+def resource() -> Response:
+    """The VOResource record to hand to a registry."""
+    return xml_response(resource_record(current_service()))

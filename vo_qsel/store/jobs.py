@@ -1,0 +1,231 @@
+"""Job records in SQLite and job files in a folder each, shared by every server process on a store.
+
+Each change of phase is one conditional UPDATE, so when two processes race, exactly one wins.
+"""
+
+import json
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vo_qsel.errors import NotFoundError, StoreError
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS jobs (
+    id TEXT PRIMARY KEY, kind TEXT, owner TEXT, client TEXT, phase TEXT, run_id TEXT,
+    created REAL, started REAL, ended REAL, destruction REAL, duration_s INTEGER, n_bytes INTEGER,
+    heartbeat REAL, error TEXT, progress TEXT, outcome TEXT, files TEXT, parameters TEXT
+);
+CREATE INDEX IF NOT EXISTS jobs_by_phase ON jobs (phase, client, n_bytes);
+CREATE INDEX IF NOT EXISTS jobs_by_destruction ON jobs (destruction);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Phase(StrEnum):
+    """The UWS phases that our jobs pass through."""
+
+    PENDING = "PENDING"
+    QUEUED = "QUEUED"
+    EXECUTING = "EXECUTING"
+    COMPLETED = "COMPLETED"
+    ERROR = "ERROR"
+    ABORTED = "ABORTED"
+
+
+ACTIVE = (Phase.PENDING, Phase.QUEUED, Phase.EXECUTING)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One job's record. Times are seconds since 1970.
+
+    ``client`` is the address whose share of the limits the job uses, or "" for the operator.
+    ``files`` maps each uploaded part's name to the name that the client gave the file.
+    """
+
+    id: str
+    kind: str
+    owner: str | None
+    client: str
+    created: float
+    destruction: float
+    duration_s: int
+    phase: str = Phase.PENDING
+    run_id: str | None = None
+    started: float | None = None
+    ended: float | None = None
+    n_bytes: int = 0
+    error: str | None = None
+    progress: dict[str, Any] | None = None
+    outcome: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, list[str]] = field(default_factory=dict)
+
+
+class JobSummary(NamedTuple):
+    """What a job list shows."""
+
+    id: str
+    phase: str
+    run_id: str | None
+    owner: str | None
+    created: float
+
+
+class Usage(NamedTuple):
+    """What stored jobs take of the service's limits."""
+
+    stored_jobs: int
+    queued_jobs: int
+    n_bytes: int
+
+
+_COLUMNS = [column.name for column in fields(Job)]
+_JSON_COLUMNS = {"progress", "outcome", "files", "parameters"}
+
+
+class JobStore:
+    """The jobs under ``home/jobs``. Thread-safe."""
+
+    def __init__(self, home: Path) -> None:
+        self.root = home / "jobs"
+        self._folders = self.root / "files"
+        self._lock = threading.Lock()
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folders.mkdir(exist_ok=True)
+            self._database = self._open()
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"Cannot open the job records in {self.root}: {error}.") from error
+
+    def _open(self) -> sqlite3.Connection:
+        database = sqlite3.connect(
+            self.root / "jobs.sqlite", timeout=20, isolation_level=None, check_same_thread=False
+        )
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            database.close()
+            raise StoreError(f"The jobs in {self.root} were written by a newer vo-qsel. Upgrade this one.")
+        # Turning WAL on does not wait for a lock, and server processes often start at the same moment.
+        for attempts_left in reversed(range(100)):
+            try:
+                database.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError:
+                if not attempts_left:
+                    raise
+                time.sleep(0.02)
+        database.execute("PRAGMA synchronous = NORMAL")
+        if version < FORMAT_VERSION:
+            database.executescript(_SCHEMA)
+        return database
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _rows(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        try:
+            with self._lock:
+                return self._database.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"The job records cannot be read or written: {error}.") from error
+
+    def folder(self, job_id: str) -> Path:
+        """Where a job's uploads and results go. Whoever writes the first makes it."""
+        return self._folders / job_id
+
+    def add(self, job: Job) -> None:
+        sql = f"INSERT INTO jobs ({', '.join(_COLUMNS)}) VALUES ({_marks(_COLUMNS)})"
+        self._rows(sql, _encoded(vars(job)))
+
+    def get(self, job_id: str) -> Job:
+        sql = f"SELECT {', '.join(_COLUMNS)} FROM jobs WHERE id = ? AND destruction > ?"
+        for row in self._rows(sql, (job_id, time.time())):
+            pairs = zip(_COLUMNS, row, strict=True)
+            return Job(**{name: json.loads(cell) if name in _JSON_COLUMNS else cell for name, cell in pairs})
+        raise NotFoundError(f"There is no job {job_id!r}. It may have been deleted, or have expired.")
+
+    def phase(self, job_id: str) -> str | None:
+        """The job's phase alone, or None if it is gone."""
+        rows = self._rows("SELECT phase FROM jobs WHERE id = ? AND destruction > ?", (job_id, time.time()))
+        return rows[0][0] if rows else None
+
+    def update(self, job_id: str, while_in: Collection[str] = tuple(Phase), **changes: Any) -> bool:
+        """Change a job's record, if it is in one of the phases ``while_in``. Return whether it was."""
+        assignments = ", ".join(f"{name} = ?" for name in changes)
+        sql = f"UPDATE jobs SET {assignments} WHERE id = ? AND phase IN ({_marks(while_in)}) RETURNING id"
+        return bool(self._rows(sql, [*_encoded(changes), job_id, *while_in]))
+
+    def delete(self, job_id: str) -> None:
+        self._rows("DELETE FROM jobs WHERE id = ?", (job_id,))
+        self.remove_files(job_id)
+
+    def remove_files(self, job_id: str) -> None:
+        # Windows keeps a file that is being sent; a later sweep takes it.
+        shutil.rmtree(self.folder(job_id), ignore_errors=True)
+
+    def listed(self, kind: str, owner: str) -> list[JobSummary]:
+        """An owner's jobs, newest first."""
+        sql = (
+            f"SELECT {', '.join(JobSummary._fields)} FROM jobs"
+            " WHERE kind = ? AND owner = ? AND destruction > ? ORDER BY created DESC"
+        )
+        return [JobSummary(*row) for row in self._rows(sql, (kind, owner, time.time()))]
+
+    def usage(self, client: str | None = None) -> Usage:
+        """What one client's jobs take, or all jobs."""
+        sql = "SELECT COUNT(*), TOTAL(phase = 'QUEUED'), TOTAL(n_bytes) FROM jobs WHERE client = IFNULL(?, client)"
+        return Usage(*map(int, self._rows(sql, (client,))[0]))
+
+    def next_in_queue(self, kind: str, most_per_client: int) -> str | None:
+        """The oldest queued job of the client that has the fewest executing."""
+        sql = """
+            SELECT id, (
+                SELECT COUNT(*) FROM jobs WHERE phase = 'EXECUTING' AND client = q.client AND kind = q.kind
+            ) AS executing
+            FROM jobs AS q WHERE phase = 'QUEUED' AND kind = ? AND (client = '' OR executing < ?)
+            ORDER BY executing, created LIMIT 1
+        """
+        rows = self._rows(sql, (kind, most_per_client))
+        return rows[0][0] if rows else None
+
+    def silent_since(self, moment: float) -> list[str]:
+        """The executing jobs whose process has given no sign of life since ``moment``."""
+        sql = "SELECT id FROM jobs WHERE phase = 'EXECUTING' AND heartbeat < ?"
+        return [job_id for (job_id,) in self._rows(sql, (moment,))]
+
+    def expire(self) -> int:
+        """Delete the jobs whose destruction time has passed, and count them."""
+        # Read first: an idle server should not take the write lock.
+        expired = self._rows("SELECT id FROM jobs WHERE destruction <= ?", (time.time(),))
+        for (job_id,) in expired:
+            self.remove_files(job_id)  # Before the record, which a full disk could keep us from deleting.
+            self.delete(job_id)
+        return len(expired)
+
+    def sweep(self) -> None:
+        """Remove the folders of jobs that no longer exist, as a crash can leave."""
+        # Folders are listed first, because a job's record is always older than its folder.
+        folders = {folder.name for folder in self._folders.iterdir()}
+        for job_id in folders - {job_id for (job_id,) in self._rows("SELECT id FROM jobs")}:
+            self.remove_files(job_id)
+
+
+def _marks(values: Collection[Any]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _encoded(values: dict[str, Any]) -> list[Any]:
+    return [json.dumps(value) if name in _JSON_COLUMNS else value for name, value in values.items()]
