@@ -1,0 +1,75 @@
+"""From probabilities in redshift bins to a best redshift, an interval and a second peak."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from vo_qsel.models.network import Floats, ordered_sum
+
+N_BINS = 80
+BIN_WIDTH = 0.025
+"""In ln(1 + z), in which errors are much the same at every redshift."""
+Z_EDGES = np.expm1(np.arange(N_BINS + 1) * BIN_WIDTH)
+Z_CENTRES = np.expm1((np.arange(N_BINS) + 0.5) * BIN_WIDTH)
+
+SECOND_PEAK_SHARE = 0.1
+"""The least probability that a second peak must hold."""
+_REACH = 4
+"""Bins either side of a peak that belong to it: 0.1 in ln(1 + z)."""
+
+
+def summarise(probabilities: Floats) -> Floats:
+    """Map (bins, rows) to the best redshift, the ends of the 68% interval and the second peak (or NaN).
+
+    The best redshift is the one most likely to be within 0.1 (1 + z) of the truth. The interval runs from
+    the 16th to the 84th percentile, and is stretched in the rare case that the best lies outside.
+    """
+    in_bins = np.empty((4, probabilities.shape[1]), np.float32)
+    _summarise(probabilities, in_bins)
+    return np.expm1(in_bins * np.float32(BIN_WIDTH))
+
+
+def share_within(probabilities: Floats, z_range: tuple[float, float]) -> NDArray[np.floating]:
+    """The probability of a redshift within the range, for each row."""
+    low, high = np.log1p(np.maximum(z_range, 0)) / BIN_WIDTH
+    bins = np.arange(N_BINS)
+    overlap = np.clip(high - bins, 0, 1) - np.clip(low - bins, 0, 1)
+    return np.clip(ordered_sum(probabilities * overlap.astype(np.float32)[:, None]), 0, 1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _summarise(probabilities: Floats, in_bins: Floats) -> None:
+    # below[_REACH + k] is the probability below edge k, continued flat past both ends.
+    below = np.zeros(N_BINS + 1 + 2 * _REACH, np.float32)
+    held = np.zeros(N_BINS + 1, np.float32)
+    for row in range(probabilities.shape[1]):
+        total, low, high = np.float32(0), 0, 0
+        for k in range(N_BINS):
+            total += probabilities[k, row]
+            below[_REACH + k + 1] = total
+            low += total < 0.16
+            high += total < 0.84
+        for k in range(_REACH):
+            below[_REACH + N_BINS + 1 + k] = total
+        # A window with soft shoulders and a slight crown, so that it centres itself on a narrow peak.
+        for k in range(N_BINS + 1):
+            wide, narrower = below[k + 8] - below[k], below[k + 7] - below[k + 1]
+            core = below[k + 6] - below[k + 2] + below[k + 5] - below[k + 3]
+            held[k] = np.float32(0.7) * wide + np.float32(0.2) * narrower + np.float32(0.05) * core
+        best, most = 1, held[1]
+        for k in range(2, N_BINS):
+            if held[k] > most:
+                best, most = k, held[k]
+        second, most = 0, np.float32(SECOND_PEAK_SHARE)
+        for k in range(1, N_BINS):
+            if held[k] > most and abs(k - best) >= 2 * _REACH and held[k - 1] <= held[k] >= held[k + 1]:
+                second, most = k, held[k]
+        for slot, peak in ((0, best), (3, second)):
+            # The vertex of the parabola through the peak and its neighbours.
+            rise, fall = held[peak] - held[peak - 1], held[peak] - held[peak + 1]
+            shift = min(max(0.5 * (rise - fall) / (rise + fall + 1e-9), -0.5), 0.5)
+            in_bins[slot, row] = peak + shift if peak else np.nan
+        in_bins[1, row] = min(low + (0.16 - below[_REACH + low]) / probabilities[low, row], in_bins[0, row])
+        in_bins[2, row] = max(
+            high + (0.84 - below[_REACH + high]) / probabilities[high, row], in_bins[0, row]
+        )
