@@ -1,0 +1,107 @@
+"""One way to ask for a survey's rows, wherever they are."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from vo_qsel.archives.local import LocalCatalog
+from vo_qsel.archives.recognise import expanded, recognise
+from vo_qsel.archives.surveys import Survey, load_declared, survey_named
+from vo_qsel.progress import Progress, silent
+from vo_qsel.sky.regions import Region
+from vo_qsel.tables.positions import ASTROMETRIC_ROLES
+
+
+class Catalog(Protocol):
+    """A survey's rows. For a remote one, the properties describe the replies so far."""
+
+    @property
+    def is_local(self) -> bool: ...
+
+    @property
+    def simulated(self) -> bool: ...
+
+    @property
+    def taken(self) -> dict[str, str]:
+        """Their column for each of ours."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should be told, such as rows without a position or a fallback that stood in."""
+
+    def fetch(self, region: Region, margin_arcsec: float = 0.0, progress: Progress = silent) -> pa.Table:
+        """Every row within the margin of the region, once, and perhaps a few beyond it.
+
+        The columns are declared ones, and the same at each call. Thread-safe.
+
+        Raises
+        ------
+        ArchiveError
+            If the rows cannot be had whole.
+        """
+
+    def provenance(self) -> dict[str, str]:
+        """Where the rows came from, with a ``digest`` that changes if they do."""
+
+
+def open_catalog(
+    survey: Survey | str,
+    location: str | None = None,
+    *,
+    offline: bool = False,
+    overrides: Mapping[str, str] = {},
+) -> Catalog:
+    """Open a survey. Nothing is asked of the network until the first fetch.
+
+    Parameters
+    ----------
+    location
+        A file; the name of one declared service; or a TAP or SkyServer URL, with ``#TABLE`` if need be.
+        With none, the declared services are tried in order.
+    offline
+        Use only what is cached.
+    overrides
+        Every ``--column`` of the run: those that concern this survey are applied.
+    """
+    survey = survey_named(survey) if isinstance(survey, str) else survey
+    overrides = overrides_for(survey, overrides)
+    if location and not _is_service(survey, str(location)):
+        return LocalCatalog(survey, Path(location).expanduser(), overrides)
+    from vo_qsel.archives.remote import RemoteCatalog
+
+    return RemoteCatalog(survey, location, offline=offline, overrides=overrides)
+
+
+def _is_service(survey: Survey, location: str) -> bool:
+    is_named = any(service.name.lower() == location.lower() for service in survey.services)
+    return location.lower().startswith(("http://", "https://")) or (is_named and not Path(location).is_file())
+
+
+def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[str, str]:
+    """The overrides that concern one survey's catalogue or, with no survey, the user's own table.
+
+    ``SURVEY.OURS`` concerns that survey alone. Of the rest, positions concern SDSS, and every other column
+    the survey that it belongs to.
+    """
+    declared = load_declared()
+    plain = {key: name for key, name in overrides.items() if key.partition(".")[0].lower() not in declared}
+    if survey is None:
+        return plain
+    roles = (*survey.roles, *(ASTROMETRIC_ROLES if survey.name == "sdss" else ()))
+    own = {role: name for role, name in expanded(plain, declared.values()).items() if role in roles}
+    scoped = (key.partition(".") for key in overrides)
+    return own | {
+        role: overrides[f"{scope}.{role}"] for scope, _, role in scoped if scope.lower() == survey.name
+    }
+
+
+def fetch_whole(
+    name: str, overrides: Mapping[str, str] = {}, *, offline: bool = False, progress: Progress = silent
+) -> pa.Table:
+    """A small declared catalogue such as ``fbqs``, with those of its declared columns that are found."""
+    from vo_qsel.archives.remote import fetch_unchanged
+
+    survey = survey_named(name)
+    return recognise(fetch_unchanged(survey, offline=offline, progress=progress), overrides, survey).sources

@@ -1,0 +1,161 @@
+"""Finding a column in somebody else's table, and reading its values in our units."""
+
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+from vo_qsel.errors import InputError
+from vo_qsel.tables import units
+from vo_qsel.tables.metadata import ColumnInfo
+
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
+_SAMPLE_ROWS = 1000
+_LISTED_COLUMNS = 60
+
+
+class Pick(NamedTuple):
+    """A column chosen for some role, with the unit of its values."""
+
+    name: str
+    unit: str = ""
+    element: int | None = None
+    """The place within a vector column, such as a photoObj file's five bands."""
+
+    def __str__(self) -> str:
+        return self.name if self.element is None else f"{self.name}[{self.element}]"
+
+
+Picks = dict[str, Pick]
+"""Their column for each of our roles."""
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+class Header:
+    """A table's columns, to be looked up by name or UCD."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self.names: list[str] = schema.names
+        self.infos = {field.name: ColumnInfo.of(field) for field in schema}
+        self._units = {name: info.unit for name, info in self.infos.items()}
+        self._exact = {name: name for name in self.names}
+        self._folded: dict[str, list[str]] = {}
+        for name in self.names:
+            bare = name.strip()
+            if (match := _UNIT_IN_NAME.fullmatch(bare)) and units.is_known(match[2]):
+                bare = match[1]
+                self._units[name] = self._units[name] or match[2]
+            self._exact.setdefault(bare, name)
+            self._folded.setdefault(folded(bare), []).append(name)
+
+    def pick(self, name: str, usual_unit: str = "") -> Pick:
+        return Pick(name, self._units[name] or usual_unit)
+
+    def with_ucd(self, *ucds: str) -> list[str]:
+        return [name for name in self.names if self.infos[name].ucd.lower() in map(str.lower, ucds)]
+
+    def find(self, spelling: str, *, any_case: bool = True) -> Pick | None:
+        """The one column that answers to ``NAME``, ``NAME:USUAL_UNIT`` or ``ucd:WORDS``."""
+        name, _, rest = spelling.partition(":")
+        if name == "ucd":
+            found, rest = self.with_ucd(rest), ""
+        elif name in self._exact:
+            found = [self._exact[name]]
+        else:
+            found = self._folded.get(folded(name), []) if any_case else []
+        return self.pick(found[0], rest) if len(found) == 1 else None
+
+    def first(self, spellings: Iterable[str]) -> Pick | None:
+        return next(filter(None, map(self.find, spellings)), None)
+
+    def demand(self, role: str, text: str) -> Pick:
+        """The column that a user named as ``NAME`` or ``NAME:UNIT``; their unit beats the file's."""
+        if text in self._exact:
+            return self.pick(self._exact[text])
+        name, _, unit = text.partition(":")
+        if found := self.find(name):
+            return found._replace(unit=unit or found.unit)
+        close = get_close_matches(name, self.names, n=1)
+        raise InputError(
+            f"There is no column {name!r} to take as {role}. {self.listing()} "
+            f"Name one of them, as in --column {role}={close[0] if close else 'NAME'}."
+        )
+
+    def demand_all(self, roles: Iterable[str], overrides: Mapping[str, str]) -> Picks:
+        return {role: self.demand(role, overrides[role]) for role in roles if overrides.get(role)}
+
+    def listing(self) -> str:
+        more = len(self.names) - _LISTED_COLUMNS
+        shown = ", ".join(self.names[:_LISTED_COLUMNS])
+        return f"The columns are: {shown}{f' and {more} more' if more > 0 else ''}."
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    return arrow_type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(arrow_type)
+
+
+def values_of(table: pa.Table, pick: Pick) -> pa.ChunkedArray:
+    column = table[pick.name]
+    if pick.element is not None:
+        return pc.list_element(column, pick.element)
+    if pa.types.is_nested(column.type):
+        raise InputError(f"The column {pick.name!r} holds several values in each row, where one is needed.")
+    return column
+
+
+def sample_of(table: pa.Table, pick: Pick) -> pa.ChunkedArray:
+    """Some values from all through a column, without nulls: enough to tell what it holds."""
+    column = values_of(table, pick)
+    if column.null_count:
+        column = column.drop_null()
+    step = len(column) // _SAMPLE_ROWS
+    return column.take(np.arange(0, len(column), step)) if step > 1 else column
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed text, with null for blanks."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def only_matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+
+
+def as_floats(column: pa.ChunkedArray, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
+    """Values, possibly read-only, with NaN for null and for text that is not a number."""
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = only_matching(pc.replace_substring(as_text(column), "−", "-"), NUMBER)
+    return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+
+
+def numbers(
+    table: pa.Table, role: str, pick: Pick, unit: str = "", dtype: DTypeLike = np.float64
+) -> NDArray[np.floating]:
+    """A column's values in ``unit``, with NaN where there is none."""
+    scale = units.factor(pick.unit, unit)
+    if scale is None:
+        raise InputError(
+            f"The column {pick.name!r}, taken as {role}, is in {pick.unit!r}, which cannot be turned into "
+            f"{unit}. Give its true unit with --column {role}={pick.name}:{unit}, or name another column."
+        )
+    values = as_floats(values_of(table, pick), dtype)
+    return values if scale == 1 else values * scale
+
+
+def kept_where(values: NDArray[np.floating], valid: NDArray[np.bool_]) -> pa.Array:
+    """An Arrow array over the same memory, null where ``valid`` is false."""
+    bitmap = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
