@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from vo_qsel.errors import InputError
 from vo_qsel.sky import healpix, ranges, sphere
 from vo_qsel.sky.healpix import MAX_ORDER
+from vo_qsel.sky.pairs import Neighbours
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import SKY_DEG2, Floats, Mask
 
@@ -306,12 +307,10 @@ class Patches(Region):
         self.radius_deg = float(radius_deg)
 
     def contains(self, ra_deg: ArrayLike, dec_deg: ArrayLike, margin_deg: float = 0.0) -> Mask:
-        from vo_qsel.sky.matching import match
-
         radius_arcsec = min(self.radius_deg + margin_deg, 180) * sphere.ARCSEC_PER_DEG
-        inside = np.zeros(np.shape(ra_deg), bool)
-        inside.reshape(-1)[match(ra_deg, dec_deg, self.ra, self.dec, radius_arcsec, "best1").left] = True
-        return inside
+        return (
+            Neighbours(self.ra, self.dec, radius_arcsec).any_near(ra_deg, dec_deg).reshape(np.shape(ra_deg))
+        )
 
     def index_ranges(self, margin_deg: float = 0.0) -> Ranges:
         levels = int(np.clip(math.log(30_000 / max(len(self.ra), 1), 4), 0, 5))

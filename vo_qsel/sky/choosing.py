@@ -1,0 +1,117 @@
+"""Choosing among pairs that share a row, in a way that does not depend on the order of rows or tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from vo_qsel.sky.pairs import Pairs
+from vo_qsel.sky.sphere import Floats, Integers, Mask, frozen
+
+
+@dataclass(frozen=True)
+class Side:
+    """One table's positions and, if there is one, the table itself."""
+
+    ra: Floats
+    dec: Floats
+    table: pa.Table | None = None
+
+    def __len__(self) -> int:
+        return len(self.ra)
+
+    def precedence(self, rows: Integers) -> Integers:
+        """Which of equally good rows wins (lowest first): by Dec, then RA, then the table's other values."""
+        distinct, back = np.unique(rows, return_inverse=True)
+        ra, dec = self.ra[distinct], self.dec[distinct]
+        order = np.lexsort((ra, dec))
+        if self.table is not None and ((np.diff(ra[order]) == 0) & (np.diff(dec[order]) == 0)).any():
+            order = np.lexsort((_value_ranks(self.table.take(distinct)), ra, dec))
+        return _ranks(order)[back]
+
+
+def _ranks(order: Integers) -> Integers:
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _value_ranks(table: pa.Table) -> Integers:
+    import pyarrow.compute as pc
+
+    kinds = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_boolean,
+        pa.types.is_string,
+        pa.types.is_large_string,
+    )
+    columns = [column for column in table.columns if any(is_kind(column.type) for is_kind in kinds)]
+    if not columns:
+        return np.arange(len(table))
+    plain = pa.table(columns, names=[f"c{number}" for number in range(len(columns))])
+    return _ranks(pc.sort_indices(plain, [(name, "ascending") for name in plain.schema.names]).to_numpy())
+
+
+@njit(cache=True, nogil=True)
+def _mark_cheapest(rows: Integers, cost: Floats, least: Floats, cheapest: Mask, tied: Mask) -> None:
+    """Mark the pairs that cost least among those of their row, and the rows that have several such."""
+    for pair in range(len(rows)):
+        row = rows[pair]
+        if cost[pair] <= least[row]:
+            tied[row] = cost[pair] == least[row]
+            least[row] = cost[pair]
+    for pair in range(len(rows)):
+        cheapest[pair] = cost[pair] == least[rows[pair]]
+
+
+def favourites(rows: Integers, n_rows: int, partners: Integers, side: Side, cost: Floats) -> Mask:
+    """For each of ``rows``, its one cheapest pair. ``side`` is the table of the ``partners``."""
+    cheapest, tied = np.empty(len(rows), bool), np.zeros(n_rows, bool)
+    _mark_cheapest(frozen(rows, np.int64), frozen(cost), np.full(n_rows, np.inf), cheapest, tied)
+    if tied.any():
+        level = np.flatnonzero(cheapest & tied[rows])
+        level = level[np.lexsort((side.precedence(partners[level]), rows[level]))]
+        cheapest[level[1:][rows[level[1:]] == rows[level[:-1]]]] = False
+    return cheapest
+
+
+@njit(cache=True, nogil=True)
+def _take_free(
+    order: Integers, left: Integers, right: Integers, left_taken: Mask, right_taken: Mask, chosen: Mask
+) -> None:
+    for pair in order:
+        if not (left_taken[left[pair]] or right_taken[right[pair]]):
+            left_taken[left[pair]] = right_taken[right[pair]] = chosen[pair] = True
+
+
+def one_to_one(pairs: Pairs, left: Side, right: Side, cost: Floats) -> Mask:
+    """The pairs taken by going from cheapest to dearest and skipping any with a row already used."""
+    # Rows that favour each other are taken whatever else is; only the few pairs left over need sorting.
+    chosen = favourites(pairs.left, len(left), pairs.right, right, cost)
+    chosen &= favourites(pairs.right, len(right), pairs.left, left, cost)
+    if chosen.all():
+        return chosen
+    left_taken, right_taken = np.zeros(len(left), bool), np.zeros(len(right), bool)
+    left_taken[pairs.left[chosen]] = right_taken[pairs.right[chosen]] = True
+    rest = np.flatnonzero(~chosen)
+    rest = rest[~(left_taken[pairs.left[rest]] | right_taken[pairs.right[rest]])]
+    rest = rest[
+        np.lexsort((right.precedence(pairs.right[rest]), left.precedence(pairs.left[rest]), cost[rest]))
+    ]
+    _take_free(
+        rest, frozen(pairs.left, np.int64), frozen(pairs.right, np.int64), left_taken, right_taken, chosen
+    )
+    return chosen
+
+
+def choose(pairs: Pairs, left: Side, right: Side, find: str, cost: Floats) -> Mask:
+    """The pairs that a mode of matching keeps."""
+    if find == "best":
+        return one_to_one(pairs, left, right, cost)
+    if find == "best1":
+        return favourites(pairs.left, len(left), pairs.right, right, cost)
+    if find == "best2":
+        return favourites(pairs.right, len(right), pairs.left, left, cost)
+    return np.ones(len(cost), bool)

@@ -1,0 +1,150 @@
+"""A hashed grid for finding the sources in a small box of RA and Dec.
+
+The sky is cut into zones of Dec, and each zone into cells of RA. Cells are far too many to list, so each zone
+starts at a scrambled slot of a table about as long as the catalogue, and its cells follow one another from
+there. Time and memory then depend on the number of sources, not on how they are spread over the sky.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from vo_qsel.errors import LimitError
+from vo_qsel.parallel import over_rows
+from vo_qsel.sky.sphere import Floats, Integers, is_position
+
+MAX_SOURCES = 2**31 - 1
+CHUNK_ROWS = 1 << 16
+RA, DEC, ROW = 0, 1, 2
+
+_SMALLEST_CELL_DEG = 1e-8
+
+
+class Grid(NamedTuple):
+    """Sources sorted by slot. Those with no position come last, in a slot that is never searched."""
+
+    sources: Floats
+    """Shape (n, 3): RA in [0, 360), Dec and row number, side by side so that one read fetches all."""
+    starts: NDArray[np.int32]
+    """Where each slot begins in ``sources``."""
+    slot_mask: int
+    zones_per_deg: float
+    cells_per_deg: float
+
+
+@njit(cache=True, nogil=True)
+def in_circle(ra_deg: float) -> float:
+    """One RA in [0, 360)."""
+    return ra_deg if 0.0 <= ra_deg < 360.0 else ra_deg % 360.0 % 360.0
+
+
+@njit(cache=True, nogil=True)
+def least_cosine(dec_deg: float) -> float:
+    """A lower bound of cos(dec), within 16% of it, that costs no trigonometry; 0 at and past a pole."""
+    from_pole = max(90.0 - abs(dec_deg), 0.0) * (np.pi / 180)
+    return from_pole * (1.0 - from_pole * from_pole / 6)
+
+
+@njit(cache=True, nogil=True)
+def _zone_layout(zone: int, zones_per_deg: float, cells_per_deg: float) -> tuple[int, float]:
+    """A zone's first slot, before masking, and its cells for each degree of RA."""
+    scrambled = zone * 0x2545F4914F6CDD1D
+    scrambled = (scrambled ^ scrambled >> 29) * 0x2545F4914F6CDD1D >> 32
+    return scrambled, cells_per_deg * least_cosine((zone + 0.5) / zones_per_deg - 90.0)
+
+
+@njit(cache=True, nogil=True)
+def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: Integers) -> None:
+    for row in range(len(slots)):
+        if is_position(ra_deg[row], dec_deg[row]):
+            zone = int((dec_deg[row] + 90.0) * grid.zones_per_deg)
+            first, scale = _zone_layout(zone, grid.zones_per_deg, grid.cells_per_deg)
+            slots[row] = first + int(in_circle(ra_deg[row]) * scale) & grid.slot_mask
+        else:
+            slots[row] = grid.slot_mask + 1
+
+
+@njit(cache=True, nogil=True)
+def _count_places(slots: Integers, starts: NDArray[np.int32]) -> None:
+    """A counting sort: turn each row's slot into its place in the sorted order."""
+    for row in range(len(slots)):
+        starts[slots[row]] += 1
+    for slot in range(1, len(starts)):
+        starts[slot] += starts[slot - 1]
+    for row in range(len(slots) - 1, -1, -1):
+        starts[slots[row]] -= 1
+        slots[row] = starts[slots[row]]
+
+
+@njit(cache=True, nogil=True)
+def _put(ra_deg: Floats, dec_deg: Floats, first_row: int, places: Integers, sources: Floats) -> None:
+    for row in range(len(places)):
+        place = places[row]
+        sources[place, RA] = in_circle(ra_deg[row])
+        sources[place, DEC] = dec_deg[row]
+        sources[place, ROW] = first_row + row
+
+
+def build_grid(ra_deg: Floats, dec_deg: Floats, height_deg: float, width_deg: float) -> Grid:
+    """Index `frozen` positions in cells of about this size."""
+    n_rows = len(ra_deg)
+    if n_rows > MAX_SOURCES:
+        raise LimitError(f"A table of {n_rows:,} rows is past the {MAX_SOURCES:,} that are matched at once.")
+    n_slots = 1 << max((2 * n_rows).bit_length(), 4)
+    per_deg = (1 / max(size, _SMALLEST_CELL_DEG) for size in (height_deg, width_deg))
+    grid = Grid(np.empty((n_rows, 3)), np.zeros(n_slots + 1, np.int32), n_slots - 1, *per_deg)
+    slots = np.empty(n_rows, np.int64)
+    over_rows(
+        lambda rows: _find_slots(ra_deg[rows], dec_deg[rows], grid, slots[rows]), n_rows, 4 * CHUNK_ROWS
+    )
+    _count_places(slots, grid.starts)
+    over_rows(
+        lambda rows: _put(ra_deg[rows], dec_deg[rows], rows.start, slots[rows], grid.sources),
+        n_rows,
+        4 * CHUNK_ROWS,
+    )
+    return grid
+
+
+@njit(cache=True, nogil=True, inline="always")
+def gather(
+    grid: Grid, west: float, east: float, south: float, north: float, found: Integers, most: int
+) -> int:
+    """Put the places of up to ``most`` sources in a box into ``found``, and count them.
+
+    The box holds its edges. It may run past RA 0 or 360, or past a pole, where it ends.
+    """
+    count = 0
+    if east - west >= 360.0:
+        west, east = 0.0, 360.0
+    first_zone = int((max(south, -90.0) + 90.0) * grid.zones_per_deg)
+    last_zone = int((min(north, 90.0) + 90.0) * grid.zones_per_deg)
+    for turn in range(-1 if east >= 360.0 else 0, 2 if west < 0.0 else 1):
+        low, high = max(west + 360.0 * turn, 0.0), min(east + 360.0 * turn, 360.0)
+        for zone in range(first_zone, last_zone + 1):
+            first, scale = _zone_layout(zone, grid.zones_per_deg, grid.cells_per_deg)
+            slot = first + int(low * scale) & grid.slot_mask
+            n_slots = min(int(high * scale) - int(low * scale), grid.slot_mask) + 1
+            while n_slots > 0:  # Twice, if the run of slots passes the end of the table.
+                stop = min(slot + n_slots, grid.slot_mask + 1)
+                for place in range(grid.starts[slot], grid.starts[stop]):
+                    ra, dec = grid.sources[place, RA], grid.sources[place, DEC]
+                    in_box = (dec >= south) & (dec <= north) & (ra >= low) & (ra <= high)
+                    if in_box and count < most and int((dec + 90.0) * grid.zones_per_deg) == zone:
+                        found[count] = place
+                        count += 1
+                    if count == most:
+                        break
+                slot, n_slots = 0, n_slots - (stop - slot)
+    return count
+
+
+@njit(cache=True, nogil=True, inline="always")
+def gather_around(grid: Grid, ra: float, dec: float, radius_deg: float, found: Integers, most: int) -> int:
+    """`gather` in a box that holds the whole of a cone."""
+    radius = radius_deg + 1e-12
+    cosine = least_cosine(abs(dec) + radius)
+    half_width = radius / cosine if radius < 179.0 * cosine else 360.0
+    return gather(grid, ra - half_width, ra + half_width, dec - radius, dec + radius, found, most)

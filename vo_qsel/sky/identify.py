@@ -1,0 +1,141 @@
+"""Finding each source's counterpart in another survey, with the probability that it is the same object."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vo_qsel.errors import InputError
+from vo_qsel.sky import likelihood
+from vo_qsel.sky.astrometry import Astrometry, Defaults, meetings
+from vo_qsel.sky.choosing import Side, favourites
+from vo_qsel.sky.coverage import MARGIN_IN_REACHES
+from vo_qsel.sky.density import density_margin_arcmin, local_density
+from vo_qsel.sky.pairs import Neighbours, check_radius
+from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Floats, Integers, Mask
+
+MAX_TRAVEL_ARCSEC = 220.0
+"""How far a source is followed between epochs: Barnard's star, the fastest, goes this far in 21 years."""
+
+_SHIFT_IN_RADII = 10
+_UNSTATED = Defaults()
+
+
+class Identification(NamedTuple):
+    """One entry for each primary row."""
+
+    index: Integers
+    """The row of the most probable counterpart within the radius, however improbable; -1 if there is none."""
+    sep_arcsec: Floats
+    """At a common epoch; NaN if there is no counterpart."""
+    rivals: NDArray[np.int32]
+    """How many other sources are within the radius."""
+    p_match: Floats
+    """NaN if there is no counterpart."""
+    motion_unknown: Mask
+    """A table has motions, but this pair lacks the motion or an epoch, and was compared as it stands."""
+    chance: NDArray[np.float32]
+    """The share of the row's shifted positions that find a source. `false_match_rate` takes the sum."""
+
+
+def margin_arcsec(radius_arcsec: float, reach_arcmin: float, moving: bool = False) -> float:
+    """No source further than this from a row bears on its `identify` or its `surrounded`.
+
+    ``moving`` says that either table has proper motions.
+    """
+    return max(
+        60 * density_margin_arcmin(reach_arcmin),
+        60 * MARGIN_IN_REACHES * reach_arcmin,
+        (_SHIFT_IN_RADII + 1) * radius_arcsec,
+        radius_arcsec + moving * MAX_TRAVEL_ARCSEC,
+    )
+
+
+def check_fraction(fraction: float) -> None:
+    if not 0 < fraction < 1:
+        raise InputError(f"The counterpart fraction is {fraction:g}, but must be above 0 and below 1.")
+
+
+def identify(
+    primary: pa.Table,
+    other: pa.Table,
+    *,
+    radius_arcsec: float,
+    reach_arcmin: float = 6.0,
+    counterpart_fraction: float = 0.5,
+    primary_defaults: Defaults = _UNSTATED,
+    other_defaults: Defaults = _UNSTATED,
+    systematic_arcsec: float = 0.1,
+) -> Identification:
+    """Identify each primary row, on its own, among the other table's sources.
+
+    A row's result depends only on itself and on the other sources within `margin_arcsec` of it: not on other
+    primary rows, nor on the order of either table. Two primary rows may therefore share a counterpart.
+
+    Parameters
+    ----------
+    primary, other
+        Tables with the declared ``ra`` and ``dec``, and any of ``pos_err_*``, ``epoch``, ``pmra``, ``pmdec``.
+    reach_arcmin
+        The radius over which the other table's density is measured.
+    counterpart_fraction
+        The prior probability that a primary row is in the other table.
+    systematic_arcsec
+        Added in quadrature to each pair's error, for what the two catalogues' own errors leave out.
+    """
+    check_radius(radius_arcsec)
+    check_fraction(counterpart_fraction)
+    own, theirs = Astrometry(primary, primary_defaults), Astrometry(other, other_defaults)
+    met = meetings(own, theirs, radius_arcsec, MAX_TRAVEL_ARCSEC)
+    rows, partners, sep_arcsec = met.pairs
+    fit = likelihood.offsets(own, theirs, met)
+    density = local_density(own.ra[rows], own.dec[rows], theirs.ra, theirs.dec, reach_arcmin)
+    odds = likelihood.odds_alone(fit, density, counterpart_fraction, radius_arcsec, systematic_arcsec)
+    side = Side(theirs.ra, theirs.dec, other)
+    best = favourites(rows, len(primary), partners, side, -fit.log_density(systematic_arcsec))
+    matched = rows[best]
+
+    def per_row(values: NDArray, otherwise: float) -> NDArray:
+        column = np.full(len(primary), otherwise, values.dtype)
+        column[matched] = values[best]
+        return column
+
+    return Identification(
+        index=per_row(partners, -1),
+        sep_arcsec=per_row(sep_arcsec, np.nan),
+        rivals=per_row((np.bincount(rows)[rows] - 1).astype(np.int32), 0),
+        p_match=per_row(likelihood.probabilities_alone(rows, odds), np.nan),
+        motion_unknown=per_row(met.motion_unknown, False),
+        chance=chance_matches(own.ra, own.dec, theirs.ra, theirs.dec, radius_arcsec),
+    )
+
+
+def chance_matches(
+    ra: Floats, dec: Floats, other_ra: Floats, other_dec: Floats, radius_arcsec: float
+) -> NDArray[np.float32]:
+    """For each position, the share of two copies, shifted ten radii north and south, that find a source."""
+    neighbours = Neighbours(other_ra, other_dec, radius_arcsec)
+    shift_deg = min(_SHIFT_IN_RADII * radius_arcsec / ARCSEC_PER_DEG, 90)
+    chance = np.zeros(len(ra), np.float32)
+    for sign in (1, -1):
+        shifted = dec + sign * shift_deg
+        found = neighbours.any_near(ra, shifted)
+        past = np.flatnonzero(shifted > 90 if sign > 0 else shifted < -90)
+        past = past[np.abs(dec[past]) <= 90]
+        found[past] = neighbours.any_near(ra[past] + 180, sign * 180 - shifted[past])
+        chance += found
+    return chance / 2
+
+
+def false_match_rate(n_rows: int, n_matched: int, n_by_chance: float) -> float:
+    """The share of matches that are rows with no counterpart beside an unrelated source; 0 if none matched.
+
+    The three counts add over tiles. Only a row without a true counterpart can be matched by chance, and for
+    each such row that stayed unmatched, ``c / (1 - c)`` did not, where c is the shifted rows' rate of matching.
+    """
+    if not n_matched:
+        return 0.0
+    if n_by_chance >= n_rows:
+        return 1.0
+    return min(float((n_rows - n_matched) * n_by_chance / (n_rows - n_by_chance) / n_matched), 1.0)

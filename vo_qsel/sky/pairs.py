@@ -1,0 +1,202 @@
+"""Every pair of sources within a radius."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from vo_qsel.errors import InputError, LimitError
+from vo_qsel.parallel import over_rows
+from vo_qsel.sky.grid import CHUNK_ROWS, DEC, RA, ROW, Grid, build_grid, gather_around, in_circle
+from vo_qsel.sky.sphere import (
+    ARCSEC_PER_DEG,
+    ROUNDING_DEG,
+    Floats,
+    Integers,
+    Mask,
+    arc_deg,
+    frozen,
+    is_position,
+)
+
+MAX_RADIUS_ARCSEC = 180 * ARCSEC_PER_DEG
+MAX_PAIRS = 50_000_000
+"""The most pairs that are held at once, or `MAX_PAIRS_PER_ROW` for each row of both tables if that is more."""
+MAX_PAIRS_PER_ROW = 10
+
+_SAMPLE_ROWS = 1024
+
+
+class Pairs(NamedTuple):
+    """Row numbers in the two tables, and the separation of each pair."""
+
+    left: Integers
+    right: Integers
+    sep_arcsec: Floats
+
+    def take(self, which: Integers | Mask) -> "Pairs":
+        return Pairs(self.left[which], self.right[which], self.sep_arcsec[which])
+
+    def swapped(self) -> "Pairs":
+        return Pairs(self.right, self.left, self.sep_arcsec)
+
+    def in_row_order(self) -> "Pairs":
+        """Sorted by left row, then by right row."""
+        if (self.left[1:] > self.left[:-1]).all():
+            return self
+        return self.take(np.argsort(self.left * (self.right.max() + 1) + self.right, kind="stable"))
+
+
+def joined(parts: list[Pairs]) -> Pairs:
+    return parts[0] if len(parts) == 1 else Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def coordinates(ra_deg: ArrayLike, dec_deg: ArrayLike) -> tuple[Floats, Floats]:
+    """Positions in the form that the kernels take."""
+    ra, dec = frozen(ra_deg), frozen(dec_deg)
+    if len(ra) != len(dec):
+        raise InputError(
+            f"{len(ra)} right ascensions came with {len(dec)} declinations; give as many of each."
+        )
+    return ra, dec
+
+
+def check_radius(radius_arcsec: float) -> None:
+    if not 0 <= radius_arcsec <= MAX_RADIUS_ARCSEC:
+        raise InputError(
+            f"The radius is {radius_arcsec:g} arcsec, but must be between 0 and {MAX_RADIUS_ARCSEC:g} (180 degrees)."
+        )
+
+
+@njit(cache=True, nogil=True)
+def _find_pairs(
+    grid: Grid,
+    ra: Floats,
+    dec: Floats,
+    start: int,
+    stop: int,
+    radius: float,
+    most: int,
+    found: Integers,
+    out: Pairs,
+) -> tuple[int, int]:
+    """Fill ``out`` until the rows end or it is full; give the next row and the number of pairs."""
+    count = 0
+    for row in range(start, stop):
+        if not is_position(ra[row], dec[row]):
+            continue
+        own_ra = in_circle(ra[row])
+        n_found = gather_around(grid, own_ra, dec[row], radius, found, most)
+        if count + n_found > len(out.left):
+            return row, count
+        for candidate in range(n_found):
+            place = found[candidate]
+            arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
+            if arc <= radius + ROUNDING_DEG:
+                out.left[count] = row
+                out.right[count] = int(grid.sources[place, ROW])
+                out.sep_arcsec[count] = arc * ARCSEC_PER_DEG
+                count += 1
+    return stop, count
+
+
+@njit(cache=True, nogil=True)
+def _find_any(grid: Grid, ra: Floats, dec: Floats, radius: float, found: Integers, out: Mask) -> None:
+    for row in range(len(out)):
+        out[row] = False
+        tried, most = 0, 4
+        while is_position(ra[row], dec[row]):
+            own_ra = in_circle(ra[row])
+            n_found = gather_around(grid, own_ra, dec[row], radius, found, most)
+            while tried < n_found and not out[row]:
+                place = found[tried]
+                arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
+                out[row] = arc <= radius + ROUNDING_DEG
+                tried += 1
+            if out[row] or n_found < most:
+                break
+            most *= 8
+
+
+class Neighbours:
+    """A catalogue made ready to be searched at one radius. It is the right-hand side of its pairs."""
+
+    def __init__(self, ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) -> None:
+        check_radius(radius_arcsec)
+        self.radius_deg = float(radius_arcsec) / ARCSEC_PER_DEG
+        # Tall cells keep most searches to one zone, and so to one stretch of memory.
+        self.grid = build_grid(*coordinates(ra_deg, dec_deg), 8 * self.radius_deg, 4 * self.radius_deg)
+        self.n_rows = len(self.grid.sources)
+
+    def any_near(self, ra_deg: ArrayLike, dec_deg: ArrayLike) -> Mask:
+        """Which positions have a source within the radius. No pairs are held, so there is no limit."""
+        ra, dec = coordinates(ra_deg, dec_deg)
+        out = np.empty(len(ra), bool)
+
+        def search(rows: slice) -> None:
+            _find_any(
+                self.grid, ra[rows], dec[rows], self.radius_deg, np.empty(self.n_rows, np.int64), out[rows]
+            )
+
+        over_rows(search, len(ra), CHUNK_ROWS)
+        return out
+
+    def pairs(self, ra_deg: ArrayLike, dec_deg: ArrayLike) -> Pairs:
+        """Every pair, by rising left row.
+
+        Raises
+        ------
+        LimitError
+            If they are too many. A sample shows a gross excess before any work is done.
+        """
+        ra, dec = coordinates(ra_deg, dec_deg)
+        limit = max(MAX_PAIRS, MAX_PAIRS_PER_ROW * (len(ra) + self.n_rows))
+        if len(ra) * self.n_rows > limit:
+            # With each row's count capped, a few crowded rows in the sample cannot cause a refusal.
+            typical = self.pairs_per_row(ra, dec, most=16 * limit // len(ra), n_sampled=_SAMPLE_ROWS)
+            self._check_count(typical * len(ra) / 2, limit)
+        counts: list[int] = []
+
+        def search(rows: slice) -> list[Pairs]:
+            parts = []
+            while not parts or rows.start < rows.stop:
+                self._check_count(sum(counts), limit)
+                part, next_row = self._search(ra, dec, rows, self.n_rows, 2 * CHUNK_ROWS)
+                counts.append(len(part.left))
+                parts.append(part)
+                rows = slice(next_row, rows.stop)
+            return parts
+
+        found = over_rows(search, len(ra), CHUNK_ROWS)
+        self._check_count(sum(counts), limit)
+        return joined([part for parts in found for part in parts])
+
+    def pairs_per_row(self, ra: Floats, dec: Floats, most: int, n_sampled: int = _SAMPLE_ROWS) -> float:
+        """The mean number of pairs in a sample of rows, counting no more than ``most`` for each."""
+        most = min(most, self.n_rows)
+        n_sampled = min(n_sampled, len(ra))
+        rows = np.random.default_rng(0).choice(len(ra), n_sampled, replace=False)
+        part, _ = self._search(
+            frozen(ra[rows]), frozen(dec[rows]), slice(0, n_sampled), most, most * n_sampled
+        )
+        return len(part.left) / max(n_sampled, 1)
+
+    def _search(self, ra: Floats, dec: Floats, rows: slice, most: int, room: int) -> tuple[Pairs, int]:
+        """The pairs of as many of the rows as there is room for (at least one), and the next row."""
+        found = np.empty(most, np.int64)
+        for size in (min(room, most * (rows.stop - rows.start)), most):
+            out = Pairs(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size))
+            next_row, count = _find_pairs(
+                self.grid, ra, dec, rows.start, rows.stop, self.radius_deg, most, found, out
+            )
+            if next_row > rows.start:
+                break
+        return Pairs(*(column[:count].copy() for column in out)), next_row
+
+    def _check_count(self, n_pairs: float, limit: int) -> None:
+        if n_pairs > limit:
+            raise LimitError(
+                f"More than {limit:,} pairs lie within {self.radius_deg * ARCSEC_PER_DEG:g} arcsec, which is the "
+                "limit. Use a smaller radius, or remove rows that share a placeholder position such as 0, 0."
+            )

@@ -1,0 +1,48 @@
+"""Grouping repeat detections of one object."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from vo_qsel.sky.grid import DEC, RA, ROW
+from vo_qsel.sky.pairs import Neighbours
+from vo_qsel.sky.sphere import Integers
+
+
+@njit(cache=True, nogil=True)
+def _first_of_group(earlier: Integers, row: int) -> int:
+    while earlier[row] != row:
+        earlier[row] = earlier[earlier[row]]
+        row = earlier[row]
+    return row
+
+
+@njit(cache=True, nogil=True)
+def _label(left: Integers, right: Integers, labels: Integers) -> None:
+    """Union-find, in which each row points to an earlier one of its group; then number the groups."""
+    for pair in range(len(left)):
+        if left[pair] < right[pair]:
+            one, other = _first_of_group(labels, left[pair]), _first_of_group(labels, right[pair])
+            labels[max(one, other)] = min(one, other)
+    n_groups = 0
+    for row in range(len(labels)):
+        if labels[row] == row:
+            labels[row] = n_groups
+            n_groups += 1
+        else:
+            labels[row] = labels[labels[row]]
+
+
+def group_labels(ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) -> Integers:
+    """Friends of friends: rows linked by steps no longer than the radius share a label.
+
+    Labels count from 0 in order of first appearance. A row with no position is a group of its own.
+    """
+    neighbours = Neighbours(ra_deg, dec_deg, radius_arcsec)
+    sources = neighbours.grid.sources
+    pairs = neighbours.pairs(
+        sources[:, RA], sources[:, DEC]
+    )  # In the grid's own order, memory is read in order.
+    labels = np.arange(len(sources))
+    _label(sources[pairs.left, ROW].astype(np.int64), pairs.right, labels)
+    return labels
