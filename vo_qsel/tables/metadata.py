@@ -10,18 +10,24 @@ _TABLE_KEY = b"vo_qsel"
 
 @dataclass(frozen=True)
 class ColumnInfo:
-    """A column's meaning, in VOTable's words. An empty string means "not stated"."""
+    """A column's meaning, in VOTable's words. An empty string means "not stated".
+
+    ``frame`` is the system of a coordinate's COOSYS, then any equinox and epoch: ``eq_FK4 equinox=B1950``.
+    """
 
     unit: str = ""
     ucd: str = ""
     description: str = ""
     utype: str = ""
     xtype: str = ""
+    frame: str = ""
 
     @classmethod
     def of(cls, column: pa.Field) -> "ColumnInfo":
-        stated = {key.decode(): value.decode() for key, value in (column.metadata or {}).items()}
-        return cls(**{key: stated[key] for key in cls.__dataclass_fields__ if key in stated})
+        stated = column.metadata or {}
+        return cls(
+            *(stated.get(key.encode(), b"").decode(errors="replace") for key in cls.__dataclass_fields__)
+        )
 
     def field(self, name: str, arrow_type: pa.DataType) -> pa.Field:
         return pa.field(name, arrow_type, metadata={key: value for key, value in vars(self).items() if value})

@@ -1,0 +1,73 @@
+"""What every reader shares: its limits, the wording of its errors, and its last step."""
+
+import csv
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import pyarrow as pa
+
+from vo_qsel.errors import InputError, LimitError
+from vo_qsel.parallel import in_threads
+from vo_qsel.tables.metadata import ColumnInfo, TableInfo
+from vo_qsel.tables.names import unique_names
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_COLUMNS = 10_000
+_WORTH_THREADS_BYTES = 1 << 20
+_DAMAGE = (
+    pa.ArrowException,
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    OverflowError,
+    csv.Error,
+    zlib.error,
+)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Name the file in a reader's errors, and in those that libraries raise on meeting damaged bytes."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"Cannot read {what}: {error}") from None
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 30, 0) : error.end + 10].decode(errors="replace")
+        raise InputError(
+            f"Cannot read {what}: it is not UTF-8 text, near {near!r}. Save it as UTF-8."
+        ) from None
+    except _DAMAGE as error:
+        reason = (
+            getattr(error, "strerror", None) or f"it is damaged or cut short ({str(error)[:200].strip()})"
+        )
+        raise InputError(f"Cannot read {what}: {reason}.") from error
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise LimitError(f"it has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some out.")
+    if not n_columns:
+        raise InputError("its table has no columns.")
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], n_bytes: int) -> list[Result]:
+    """Map over columns or blocks of rows, on all cores if the file is large enough to repay the threads."""
+    return list(in_threads(work, items) if n_bytes > _WORTH_THREADS_BYTES else map(work, items))
+
+
+def assembled(
+    names: Sequence[str],
+    columns: Sequence[pa.Array | pa.ChunkedArray],
+    infos: Sequence[ColumnInfo],
+    table: TableInfo | None = None,
+) -> pa.Table:
+    """A table whose names are distinct. Letter case counts: ``upmag`` is not ``uPmag``."""
+    described = zip(unique_names(names, ignore_case=False), columns, infos, strict=True)
+    fields = [info.field(name, column.type) for name, column, info in described]
+    return pa.Table.from_arrays(list(columns), schema=pa.schema(fields, table and table.metadata))

@@ -1,0 +1,88 @@
+"""FITS headers, read and written without the fifth of a second that importing astropy's takes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from vo_qsel.errors import InputError
+
+BLOCK_BYTES = 2880
+CARD_BYTES = 80
+
+VERSION_KEY, VERSION = "VOQSEL", 1
+"""Marks our own headers, whose text is backslash-escaped, as a header holds nothing but printable ASCII."""
+
+COLUMN_KEYS = {
+    "unit": "TUNIT",
+    "ucd": "TUCD",
+    "description": "TCOMM",
+    "utype": "TUTYP",
+    "xtype": "TXTYP",
+    "frame": "TFRAM",
+}
+"""Where each part of a `ColumnInfo` goes. All but the last are the keywords that TOPCAT uses."""
+
+_STRING = re.compile(r"\s*'((?:[^']|'')*)'")
+
+
+def padding(n_bytes: int) -> int:
+    return -n_bytes % BLOCK_BYTES
+
+
+def header_bytes(values: Mapping[str, bool | int | str]) -> bytes:
+    """A whole header. Long text goes on in CONTINUE cards (FITS 4.0, section 4.2.1.2)."""
+    cards = []
+    for key, value in values.items():
+        if isinstance(value, str):
+            first, *others = _quoted_pieces(value)
+            cards += [f"{key:8}= {first}", *(f"CONTINUE  {piece}" for piece in others)]
+        else:
+            cards.append(f"{key:8}= {'FT'[value] if isinstance(value, bool) else value:>20}")
+    text = "".join(card.ljust(CARD_BYTES) for card in [*cards, "END"])
+    return (text + " " * padding(len(text))).encode("ascii")
+
+
+def _quoted_pieces(value: str) -> list[str]:
+    text = value.encode("unicode_escape").decode("ascii")
+    # Readers drop a last space, and take a last ampersand to mean that more follows.
+    text = re.sub(r"[ &]$", lambda last: f"\\x{ord(last[0]):02x}", text).replace("'", "''")
+    pieces = []
+    while len(text) > 68:
+        size = 67 - text[:67].count("'") % 2  # never between the two halves of a doubled quote
+        pieces.append(f"'{text[:size]}&'")
+        text = text[size:]
+    return [*pieces, f"'{text}'" if pieces else f"'{text:8}'"]
+
+
+def read_header(data: Any, start: int) -> tuple[dict[str, str], int]:
+    """The values, as text, of the header that starts here in a file's bytes, and where its data start."""
+    pieces: dict[str, list[str]] = {}
+    current = [""]
+    for position in range(start, len(data) - CARD_BYTES + 1, CARD_BYTES):
+        card = str(data[position : position + CARD_BYTES], "latin-1")
+        key = card[:8].strip()
+        if key == "END":
+            end = position + CARD_BYTES
+            return _unescaped({key: "".join(parts) for key, parts in pieces.items()}), end + padding(end)
+        if card[8] == "=":
+            pieces[key] = current = [_value(card[9:])]
+        elif key == "CONTINUE" and current[-1].endswith("&"):
+            current[-1:] = current[-1][:-1], _value(card[8:])
+    raise InputError("a FITS header has no END, so the file is cut short. Fetch or save it again.")
+
+
+def _value(text: str) -> str:
+    quoted = _STRING.match(text)
+    return quoted[1].replace("''", "'").rstrip() if quoted else text.partition("/")[0].strip()
+
+
+def _unescaped(header: dict[str, str]) -> dict[str, str]:
+    if VERSION_KEY not in header:
+        return header
+    if int(header[VERSION_KEY]) > VERSION:
+        raise InputError("a newer vo-qsel wrote it. Upgrade vo-qsel to read it.")
+    escape = re.compile(r"\\(?:[\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4})")
+    return {
+        key: escape.sub(lambda found: found[0].encode().decode("unicode_escape"), value)
+        for key, value in header.items()
+    }

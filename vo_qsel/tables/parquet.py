@@ -1,0 +1,125 @@
+"""Parquet in and out. Units and provenance travel in Arrow's metadata, and in VOParquet's for TOPCAT."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vo_qsel.errors import LimitError
+from vo_qsel.tables.buffers import without_nan
+from vo_qsel.tables.layout import Source, parts_of
+from vo_qsel.tables.metadata import ColumnInfo, TableInfo
+from vo_qsel.tables.names import unique_names
+from vo_qsel.tables.plain import element_type, ordinary_type, plain, plain_type
+from vo_qsel.tables.votable_reader import read_votable
+from vo_qsel.tables.votable_writer import votable_without_rows
+
+ROW_GROUP_ROWS = 131_072
+
+_VOPARQUET = b"IVOA.VOTable-Parquet.content"
+_VOPARQUET_VERSION = {b"IVOA.VOTable-Parquet.version": "1.0"}
+
+
+def parquet(source: Source, status: str | None = None) -> Iterator[bytes]:
+    """A Parquet file, a row group at a time."""
+    info = TableInfo.of(source.schema)
+    if status:
+        info = replace(info, provenance=info.provenance | {"QUERY_STATUS": status})
+    names = unique_names(source.schema.names, ignore_case=False)
+    fields = [
+        pa.field(name, _storable(field.type), metadata=field.metadata)
+        for name, field in zip(names, source.schema, strict=True)
+    ]
+    described = votable_without_rows(pa.schema(fields, info.metadata))
+    schema = pa.schema(fields, info.metadata | _VOPARQUET_VERSION | {_VOPARQUET: described})
+    # Measurements seldom repeat, and looking for repeats in them takes most of the time.
+    repeating = [field.name for field in fields if not pa.types.is_floating(element_type(field.type))]
+    sink = _Drain()
+    with pq.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
+        for part in parts_of(source, 32 << 20):
+            for start in range(0, len(part), ROW_GROUP_ROWS):
+                group = map(plain, part.slice(start, ROW_GROUP_ROWS).columns, schema.types)
+                writer.write_table(pa.Table.from_arrays(list(group), schema=schema))
+                yield sink.drained()
+    yield sink.drained()
+
+
+def _storable(arrow_type: pa.DataType) -> pa.DataType:
+    lacking = (pa.types.is_union, pa.types.is_interval, pa.types.is_run_end_encoded)
+    return plain_type(arrow_type) if any(test(arrow_type) for test in lacking) else arrow_type
+
+
+class _Drain(io.BytesIO):
+    """A file that hands over what has been written to it so far."""
+
+    def drained(self) -> bytes:
+        data = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return data
+
+
+def read_parquet(data: Any, max_bytes: int | None = None) -> pa.Table:
+    """A Parquet file's table, from its bytes; refused if it would take more than ``max_bytes``."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    return _tidied(file.read() if max_bytes is None else _read_within(file, max_bytes), _schema(file))
+
+
+def parquet_batches(path: str, batch_rows: int) -> Iterator[pa.Table]:
+    """An empty table with the file's columns, then its rows."""
+    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+        schema = _schema(file)
+        yield pa.Table.from_batches([], schema)
+        for batch in file.iter_batches(batch_rows):
+            yield _tidied(pa.Table.from_batches([batch]), schema)
+
+
+def _read_within(file: pq.ParquetFile, max_bytes: int) -> pa.Table:
+    """A few bytes of Parquet can stand for any number of rows, or for a long text repeated in each."""
+    too_large = LimitError(f"it unpacks to more than {max_bytes >> 20} MB. Send fewer rows or columns.")
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    if sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks) > max_bytes:
+        raise too_large
+    longest_text = max(
+        (c.total_uncompressed_size for c in chunks if "BYTE_ARRAY" in c.physical_type), default=1
+    )
+    batches, size = [], 0
+    for batch in file.iter_batches(min(max(max_bytes // max(longest_text, 1), 1), 65_536), use_threads=False):
+        if (size := size + batch.nbytes) > max_bytes:
+            raise too_large
+        batch.validate(full=True)
+        batches.append(batch)
+    return pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
+
+
+def _schema(file: pq.ParquetFile) -> pa.Schema:
+    """The file's columns, with categories as their values, and with what it says of them."""
+    schema = file.schema_arrow
+    info, fields = TableInfo.of(schema), list(schema)
+    embedded = (file.metadata.metadata or {}).get(_VOPARQUET)
+    if embedded and not any(ColumnInfo.of(field) != ColumnInfo() for field in fields):
+        described = read_votable(embedded).table
+        if described is not None and described.schema.names == schema.names:
+            info = info if info != TableInfo() else TableInfo.of(described.schema)
+            fields = [
+                field.with_type(kind) for field, kind in zip(described.schema, schema.types, strict=True)
+            ]
+    names = unique_names(schema.names, ignore_case=False)
+    return pa.schema(
+        [
+            pa.field(name, ordinary_type(field.type), metadata=field.metadata)
+            for name, field in zip(names, fields, strict=True)
+        ],
+        info.metadata,
+    )
+
+
+def _tidied(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays(
+        [without_nan(column.cast(kind)) for column, kind in zip(table.columns, schema.types, strict=True)],
+        schema=schema,
+    )

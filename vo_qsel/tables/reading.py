@@ -1,0 +1,177 @@
+"""A table in. The format is told from the content, as people's file endings often mislead."""
+
+import io
+import mmap
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from vo_qsel.errors import InputError, LimitError
+from vo_qsel.tables.assembly import check_width, reading
+from vo_qsel.tables.fits_reader import FitsTable
+from vo_qsel.tables.metadata import TableInfo
+
+MAX_UNPACKED_BYTES = 1 << 30
+"""The most that an upload may grow to when gzip or Parquet's compression is undone."""
+
+_FITS, _PARQUET, _GZIP = b"SIMPLE  =", b"PAR1", b"\x1f\x8b"
+_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<[?!A-Za-z]|\xff\xfe<\0|\xfe\xff\0<")
+_ECSV = re.compile(rb"(\xef\xbb\xbf)?# %ECSV")
+_NOT_READ = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    b"\x89HDF": "HDF5. Save it as FITS or Parquet",
+    b"BZh9": "packed with bzip2. Unpack it",
+    b"\xfd7zXZ": "packed with xz. Unpack it",
+    _GZIP: "gzipped twice. Unpack it",
+}
+
+
+def read_table(source: str | Path) -> pa.Table:
+    """Read a VOTable, FITS, Parquet, ECSV, IPAC or delimited text file, gzipped or not.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read whole, or says itself that it is incomplete.
+    """
+    with reading(str(source)):
+        return _parsed(_contents(source), None)
+
+
+def read_bytes(data: bytes, filename: str = "") -> pa.Table:
+    """`read_table` for an upload, which may be hostile. The name serves only in messages."""
+    with reading(filename or "the table"):
+        return _parsed(data, MAX_UNPACKED_BYTES)
+
+
+def read_batches(path: str | Path, batch_rows: int) -> pa.RecordBatchReader:
+    """A file's rows, at most ``batch_rows`` at a time. Plain Parquet and FITS are never in memory whole."""
+    parts = _parts(path, batch_rows)
+    schema = next(parts).schema
+    return pa.RecordBatchReader.from_batches(
+        schema, (batch for part in parts for batch in part.to_batches(batch_rows))
+    )
+
+
+def as_arrow(source: Any) -> pa.Table:
+    """A table from a path, an astropy table, an Arrow table or a data frame."""
+    if isinstance(source, pa.Table):
+        return source
+    if isinstance(source, str | Path):
+        return read_table(source)
+    from vo_qsel.tables.astropy_bridge import from_memory
+
+    return from_memory(source)
+
+
+def _contents(path: str | Path) -> Any:
+    """A file's bytes; mapped rather than copied, for the formats whose readers can use that."""
+    with Path(path).expanduser().open("rb") as file:
+        if file.seekable() and file.peek().startswith((_FITS, _PARQUET)):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return file.read()
+
+
+def _parts(path: str | Path, batch_rows: int) -> Iterator[pa.Table]:
+    """An empty table with the file's columns, then its rows."""
+    with reading(str(path)):
+        data = _contents(path)
+        if not isinstance(data, mmap.mmap):
+            table = _parsed(data, None)
+            yield from (table.slice(0, 0), table)
+        elif data[: len(_PARQUET)] == _PARQUET:
+            from vo_qsel.tables.parquet import parquet_batches
+
+            yield from map(_whole, parquet_batches(str(Path(path).expanduser()), batch_rows))
+        else:
+            fits = FitsTable(data)
+            yield _whole(fits.read(data, 0, 0))
+            for first in range(0, fits.n_rows, batch_rows):
+                # A new mapping for each batch lets go of the pages that the last one read.
+                yield _whole(fits.read(_contents(path), first, batch_rows))
+
+
+def _parsed(data: Any, max_bytes: int | None) -> pa.Table:
+    if data[: len(_GZIP)] == _GZIP:
+        data = _unpacked(data, max_bytes)
+    head = data[:1024]
+    if head.startswith(_FITS):
+        return _whole(FitsTable(data).read(data))
+    if head.startswith(_PARQUET):
+        from vo_qsel.tables.parquet import read_parquet
+
+        return _whole(read_parquet(data, max_bytes))
+    if _XML.match(head):
+        return _from_votable(data)
+    if _ECSV.match(head):
+        from vo_qsel.tables.ecsv import read_ecsv
+
+        return read_ecsv(data)
+    for magic, kind in _NOT_READ.items():
+        if head.startswith(magic):
+            raise InputError(f"it is {kind}.")
+    from vo_qsel.tables.delimited import read_delimited
+    from vo_qsel.tables.ipac import is_ipac, read_ipac
+
+    return read_ipac(data) if is_ipac(data) else read_delimited(data)
+
+
+def _unpacked(data: bytes, max_bytes: int | None) -> bytes:
+    import gzip
+
+    unpacked = io.BytesIO()
+    with gzip.open(io.BytesIO(data)) as file:
+        while block := file.read(1 << 22):
+            unpacked.write(block)
+            if max_bytes is not None and unpacked.tell() > max_bytes:
+                raise LimitError(f"it unpacks to more than {max_bytes >> 20} MB. Send fewer rows or columns.")
+    return unpacked.getvalue()
+
+
+def _from_votable(data: bytes) -> pa.Table:
+    from vo_qsel.tables.votable_reader import parse_votable
+
+    document = parse_votable(data)
+    for name, value, text in document.infos:
+        if name == "QUERY_STATUS":
+            _check_status(value, text)
+        elif name == "Error":  # how cone searches and VizieR report a failure
+            _check_status("ERROR", value or text)
+        elif name == "Warning" and "truncated" in (value + text).lower():  # VizieR's row limit
+            _check_status("OVERFLOW", "")
+    tables = [table for table in document.tables if len(table)] or document.tables[:1]
+    if not tables:
+        raise InputError("this VOTable holds no table.")
+    if any(table.schema != tables[0].schema for table in tables):
+        names = ", ".join(repr(TableInfo.of(table.schema).name) for table in tables[:5])
+        raise InputError(
+            f"it holds {len(tables)} different tables ({names}). Save the one that you want alone."
+        )
+    check_width(tables[0].num_columns)
+    return pa.concat_tables(tables)  # VizieR answers a list of positions with one table for each
+
+
+def _whole(table: pa.Table) -> pa.Table:
+    """A FITS or Parquet table, unless our own TAP service marked it as cut off."""
+    check_width(table.num_columns)
+    info = TableInfo.of(table.schema)
+    provenance = dict(info.provenance)
+    _check_status(provenance.pop("QUERY_STATUS", "OK"), "")
+    return table.replace_schema_metadata(replace(info, provenance=provenance).metadata)
+
+
+def _check_status(status: str, reason: str) -> None:
+    if status.strip().upper() == "ERROR":
+        raise InputError(
+            f"the query that made it failed ({reason[:300] or 'no reason given'}). Run it again."
+        )
+    if status.strip().upper() == "OVERFLOW":
+        raise InputError(
+            "the service cut it off at a row limit (OVERFLOW), so rows are missing. Query again with a larger "
+            "limit (MAXREC) or, to use just these rows, save them as CSV."
+        )

@@ -1,0 +1,56 @@
+"""The one mapping from Arrow's types to VOTable's, for FIELDs and for TAP_SCHEMA."""
+
+import pyarrow as pa
+
+from vo_qsel.tables.buffers import is_ascii
+from vo_qsel.tables.metadata import ColumnInfo
+from vo_qsel.tables.plain import element_type, fixed_shape, is_date, plain, plain_type
+
+DATATYPES = {
+    "boolean": pa.bool_(),
+    "unsignedByte": pa.uint8(),
+    "short": pa.int16(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "char": pa.string(),
+}
+_NAMES = {arrow_type: name for name, arrow_type in DATATYPES.items()}
+_UNICODE_MARK = {b"datatype": b"unicodeChar"}
+
+
+def stored_type(arrow_type: pa.DataType) -> pa.DataType:
+    """The Arrow type that a column has in a VOTable, which has no unsigned long: such ids become text."""
+    reduced = plain_type(arrow_type)
+    return pa.string() if reduced == pa.uint64() else reduced
+
+
+def votable_type(field: pa.Field) -> tuple[str, str | None, str | None]:
+    """A column's datatype, arraysize and xtype; None where there is none.
+
+    Text is ``char`` unless `mark_unicode` has found more than ASCII in it.
+    """
+    stored = stored_type(field.type)
+    xtype = "timestamp" if is_date(field.type) else ColumnInfo.of(field).xtype or None
+    if stored == pa.string():
+        return (
+            "unicodeChar" if _UNICODE_MARK.items() <= (field.metadata or {}).items() else "char",
+            "*",
+            xtype,
+        )
+    axes = [*map(str, reversed(fixed_shape(stored))), *["*"] * pa.types.is_list(stored)]
+    return _NAMES[element_type(stored)], "x".join(axes) or None, xtype
+
+
+def as_unicode(field: pa.Field) -> pa.Field:
+    return field.with_metadata((field.metadata or {}) | _UNICODE_MARK)
+
+
+def mark_unicode(table: pa.Table) -> pa.Table:
+    """Mark the text columns that go beyond ASCII, so that every part of a stored table is typed alike."""
+    for index, field in enumerate(table.schema):
+        is_text = plain_type(field.type) == pa.string()
+        if is_text and not all(map(is_ascii, plain(table[index], pa.string()).chunks)):
+            table = table.set_column(index, as_unicode(field), table[index])
+    return table

@@ -1,0 +1,75 @@
+"""A table out: as a stream of bytes, or into a file that appears whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from vo_qsel.errors import InputError
+from vo_qsel.tables.fits_writer import fits
+from vo_qsel.tables.formats import Format, format_of, is_gzipped
+from vo_qsel.tables.layout import Source
+from vo_qsel.tables.text_writer import delimited_text
+from vo_qsel.tables.votable_writer import votable
+
+_SERIALIZATIONS = {"votable": "BINARY2", "votable/b": "BINARY", "votable/td": "TABLEDATA"}
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
+
+
+def encode(table: Source, format: Format, *, status: str | None = None) -> Iterator[bytes]:  # noqa: A002
+    """Yield a table's file in pieces of a few megabytes.
+
+    ``status`` is TAP's QUERY_STATUS, "OK" or "OVERFLOW"; CSV and TSV have no place for it. VOTable and FITS
+    take all of a reader's rows, through a temporary file if they are many, before yielding anything.
+    """
+    if format.name in _SERIALIZATIONS:
+        return votable(table, _SERIALIZATIONS[format.name], status)
+    if format.name in _SEPARATORS:
+        return delimited_text(table, _SEPARATORS[format.name])
+    if format.name == "fits":
+        return fits(table, status)
+    from vo_qsel.tables.parquet import parquet
+
+    return parquet(table, status)
+
+
+def check_output(path: str | Path, format: Format | None = None) -> Format:  # noqa: A002
+    """Fail now, rather than after long work, if a table cannot be written here. Gives the format."""
+    chosen = format or format_of(path)
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {target.parent}. Make it first.")
+    if not os.access(target.parent, os.W_OK | os.X_OK) or (
+        target.exists() and not os.access(target, os.W_OK)
+    ):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+    return chosen
+
+
+def write_table(table: Source, path: str | Path, format: Format | None = None) -> None:  # noqa: A002
+    """Write a table in the format that the file's ending names, gzipped if that is ``.gz``.
+
+    A file that is already there stays as it was unless the new one is complete.
+    """
+    pieces = encode(table, check_output(path, format))
+    target = Path(path).expanduser().resolve()
+    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            file.writelines(_gzipped(pieces) if is_gzipped(path) else pieces)
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _gzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    import zlib
+
+    packer = zlib.compressobj(level=1, wbits=31)
+    yield from map(packer.compress, pieces)
+    yield packer.flush()
