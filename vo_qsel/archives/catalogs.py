@@ -52,6 +52,7 @@ def open_catalog(
     *,
     offline: bool = False,
     overrides: Mapping[str, str] = {},
+    not_null: str = "",
 ) -> Catalog:
     """Open a survey. Nothing is asked of the network until the first fetch.
 
@@ -64,6 +65,8 @@ def open_catalog(
         Use only what is cached.
     overrides
         Every ``--column`` of the run: those that concern this survey are applied.
+    not_null
+        A column of ours. A service need not send the rows that have no value in it.
     """
     survey = survey_named(survey) if isinstance(survey, str) else survey
     overrides = overrides_for(survey, overrides)
@@ -71,7 +74,7 @@ def open_catalog(
         return LocalCatalog(survey, Path(location).expanduser(), overrides)
     from vo_qsel.archives.remote import RemoteCatalog
 
-    return RemoteCatalog(survey, location, offline=offline, overrides=overrides)
+    return RemoteCatalog(survey, location, offline=offline, overrides=overrides, not_null=not_null)
 
 
 def _is_service(survey: Survey, location: str) -> bool:

@@ -86,14 +86,17 @@ class Header:
         name, _, unit = text.partition(":")
         if found := self.find(name):
             return found._replace(unit=unit or found.unit)
-        close = get_close_matches(name, self.names, n=1)
         raise InputError(
             f"There is no column {name!r} to take as {role}. {self.listing()} "
-            f"Name one of them, as in --column {role}={close[0] if close else 'NAME'}."
+            f"Name one of them, as in --column {role}={self.nearest(name) or 'NAME'}."
         )
 
     def demand_all(self, roles: Iterable[str], overrides: Mapping[str, str]) -> Picks:
         return {role: self.demand(role, overrides[role]) for role in roles if overrides.get(role)}
+
+    def nearest(self, name: str) -> str:
+        """The name most like this one, or an empty string if none is."""
+        return next(iter(get_close_matches(name, self.names, n=1, cutoff=0.45)), "")
 
     def listing(self) -> str:
         more = len(self.names) - _LISTED_COLUMNS

@@ -1,0 +1,73 @@
+"""Whole replies on disk, so that an interrupted run resumes and a repeated one needs no network."""
+
+import hashlib
+import math
+import shutil
+import time
+import uuid
+from pathlib import Path
+
+import pyarrow as pa
+
+from vo_qsel.errors import ArchiveError
+from vo_qsel.settings import home_folder
+
+_LAYOUT = "v1"
+
+
+class NotCachedError(ArchiveError):
+    """The network may not be used, and the cache lacks this reply."""
+
+
+def cache_folder() -> Path:
+    return home_folder() / "cache"
+
+
+def clear_cache() -> int:
+    """Delete every cached reply, and give the bytes freed."""
+    folder = cache_folder() / "replies"
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    if folder.exists():
+        shutil.rmtree(folder)
+    return size
+
+
+class ReplyCache:
+    """One service's replies. Files appear by rename, so none is ever seen half written."""
+
+    def __init__(self, url: str, max_age_s: float = math.inf) -> None:
+        self._url, self._max_age_s = url, max_age_s
+        self._folder = cache_folder() / "replies" / _LAYOUT
+
+    def _path(self, key: bytes) -> Path:
+        name = hashlib.sha256(self._url.encode() + b"\n" + key).hexdigest()
+        return self._folder / name[:2] / f"{name[2:]}.arrow"
+
+    def get(self, key: bytes) -> pa.Table | None:
+        path = self._path(key)
+        try:
+            if time.time() - path.stat().st_mtime > self._max_age_s:
+                return None
+            content = path.read_bytes()
+        except FileNotFoundError:
+            return None
+        checksum, stream = content[:32], memoryview(content)[32:]
+        if hashlib.sha256(stream).digest() != checksum:
+            return None  # Damaged, as by a power cut: fetch it again.
+        return pa.ipc.open_stream(stream).read_all()
+
+    def put(self, key: bytes, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(
+            sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
+        ) as writer:
+            writer.write_table(table)
+        stream = sink.getvalue().to_pybytes()
+        path = self._path(key)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.part")
+        try:
+            partial.write_bytes(hashlib.sha256(stream).digest() + stream)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

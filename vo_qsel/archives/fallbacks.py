@@ -1,0 +1,152 @@
+"""Which service answers for a survey, and what to tell the user when none does."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from vo_qsel.archives import skyserver
+from vo_qsel.archives.cache import NotCachedError, ReplyCache
+from vo_qsel.archives.connection import Access, Connection
+from vo_qsel.archives.surveys import Service, Survey, declarations_folder
+from vo_qsel.archives.transport import RefusedError, shown
+from vo_qsel.errors import ArchiveError, InputError
+
+_UNDECLARED_LIFETIME_S = 24 * 3600
+"""A data release never changes, but the table at somebody's own URL may."""
+
+
+class _Failure(NamedTuple):
+    error: ArchiveError
+    at: float
+
+
+class Fallbacks:
+    """A survey's services in order. Once one has answered, only those with the same release may stand in."""
+
+    def __init__(
+        self, survey: Survey, location: str | None, offline: bool, overrides: Mapping[str, str]
+    ) -> None:
+        self._survey, self._offline = survey, offline
+        self._is_url = bool(location and "://" in location)
+        lifetime_s = _UNDECLARED_LIFETIME_S if self._is_url and not offline else math.inf
+        self._connections = [
+            Connection(survey, service, ReplyCache(service.url, lifetime_s), overrides)
+            for service in _services_at(survey, location)
+        ]
+        self.answered: list[Connection] = []
+        self.failures: dict[Connection, _Failure] = {}
+        self._choosing, self._recording = threading.Lock(), threading.Lock()
+
+    def ask(self, work: Callable[[Connection, Access], pa.Table], heartbeat: Callable[[], None]) -> pa.Table:
+        started = time.monotonic()
+        with self._choosing:  # Other threads wait for the first answer, which settles release and columns.
+            if not self.answered:
+                return self._try_each(work, heartbeat, started)
+        return self._try_each(work, heartbeat, started)
+
+    def _try_each(
+        self, work: Callable[[Connection, Access], pa.Table], heartbeat: Callable[[], None], started: float
+    ) -> pa.Table:
+        usable = [connection for connection in self._connections if self._may_use(connection)]
+        usable.sort(key=lambda connection: connection in self.failures)
+        for cached_only in (True,) if self._offline else (True, False):
+            for connection in usable:
+
+                def before_attempt(connection: Connection = connection) -> None:
+                    heartbeat()
+                    self._give_up_if_failed(connection, started)
+
+                try:
+                    table = work(connection, Access(cached_only, before_attempt))
+                except NotCachedError:
+                    continue
+                except ArchiveError as error:
+                    self.failures[connection] = _Failure(error, time.monotonic())
+                    continue
+                with self._recording:
+                    if connection not in self.answered:
+                        self.answered.append(connection)
+                return table
+        raise ArchiveError(self._explanation(usable))
+
+    def _may_use(self, connection: Connection) -> bool:
+        if not self.answered or connection is self.answered[0]:
+            return True
+        release = connection.service.release
+        return bool(release) and release == self.answered[0].service.release and not self._is_url
+
+    def _give_up_if_failed(self, connection: Connection, started: float) -> None:
+        """Don't wait again for what another thread, or another table at this URL, has just waited for."""
+        for other, (error, at) in list(self.failures.items()):
+            is_down = other.service.url == connection.service.url and not isinstance(error, RefusedError)
+            if at >= started and (other is connection or is_down):
+                raise error
+
+    def _explanation(self, tried: list[Connection]) -> str:
+        survey = self._survey
+        if self._offline:
+            lines = [
+                f"{survey.label} is not in the cache for this part of the sky, and the network is not to be used."
+            ]
+        elif not tried:
+            lines = [f"No service is turned on for {survey.label}; see {declarations_folder()}."]
+        else:
+            reasons = {str(self.failures[each].error): each.service for each in reversed(tried)}
+            lines = [f"{survey.label} could not be fetched whole."]
+            lines += [f"  {describe(service)}: {reason}." for reason, service in reversed(reasons.items())]
+            lines.append("Whatever came whole is cached, so the same command carries on from there.")
+        if self._is_url and not self.answered and not self._offline:
+            lines.append(
+                f"If the table has another name there, give it: --catalog '{survey.name}=URL#TABLE'."
+            )
+        for service in (each.service for each in self._connections if each not in tried and not self._is_url):
+            lines.append(
+                f"{service.name} holds another release ({service.release}), which is never mixed in. "
+                f"To use it throughout, give --catalog {survey.name}={service.name}."
+            )
+        if not survey.whole:
+            without = "" if survey.name == "sdss" else f", or go on without it with --without {survey.name}"
+            lines.append(f"Give a file of your own with --catalog {survey.name}=FILE{without}.")
+        return "\n".join(lines)
+
+
+def describe(service: Service) -> str:
+    place = f"{shown(service.url)}, table {service.table}"
+    return f"{service.name} ({place})" if service.name else place
+
+
+def _services_at(survey: Survey, location: str | None) -> list[Service]:
+    if not location or "://" not in location:
+        named = (
+            service
+            for service in survey.services
+            if (location or service.name).lower() == service.name.lower()
+        )
+        return [service for service in named if service.url]
+    url, _, table = location.partition("#")
+    address = skyserver.ADDRESS.fullmatch(url)
+    for service in survey.services:
+        if address and service.protocol == "skyserver":
+            return [replace(service, url=address[1], release=f"DR{address[2]}", table=table or service.table)]
+    layouts = [service for service in survey.services if service.protocol == "tap"] or [Service("", "", "")]
+    tables = {service.table: service for service in layouts if service.table}
+    if table:
+        table = unquote(table)
+        table = (
+            f'"{table}"' if "/" in table and '"' not in table else table
+        )  # As VizieR's are usually written.
+        tables = {table: tables.get(table, layouts[0])}
+    if not tables:
+        raise InputError(
+            f"{survey.label} declares no table. Name one: --catalog '{survey.name}={url}#TABLE'."
+        )
+    return [
+        replace(service, name="", url=url, table=name, release="", columns={}, quote_names=False, upload=True)
+        for name, service in tables.items()
+    ]

@@ -1,0 +1,136 @@
+"""A survey's rows from its services."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from vo_qsel.archives.cones import Cones, covering
+from vo_qsel.archives.connection import Access, Connection
+from vo_qsel.archives.converting import convert
+from vo_qsel.archives.fallbacks import Fallbacks, describe
+from vo_qsel.archives.recognise import taken_names
+from vo_qsel.archives.surveys import Survey
+from vo_qsel.progress import Progress, silent
+from vo_qsel.sky.regions import Region
+from vo_qsel.tables.arrays import floats
+
+_CACHED = Access(cached_only=True)
+
+
+class RemoteCatalog:
+    """See `catalogs.Catalog`. With ``not_null``, only the rows that have a value for that role."""
+
+    is_local = False
+
+    def __init__(
+        self,
+        survey: Survey,
+        location: str | None = None,
+        *,
+        offline: bool = False,
+        overrides: Mapping[str, str] = {},
+        not_null: str = "",
+    ) -> None:
+        self._survey, self._not_null = survey, not_null
+        self._services = Fallbacks(survey, location, offline, overrides)
+        self._digests: set[bytes] = set()
+
+    def fetch(self, region: Region, margin_arcsec: float = 0.0, progress: Progress = silent) -> pa.Table:
+        """Rows in order of declination, however the replies were split."""
+        margin_deg = margin_arcsec / 3600
+        cover = covering(region, margin_deg)
+        step, total, done = f"Fetching {self._survey.label}", sum(map(len, cover)), 0
+
+        def work(connection: Connection, access: Access) -> pa.Table:
+            nonlocal done
+            done = 0
+            layout = connection.layout(access)
+            tables = [convert(layout.sample.slice(0, 0), layout.picks, [self._survey])]
+            for cones in cover:
+                for n_cones, reply in connection.rows(cones, access, self._not_null):
+                    rows = convert(reply, layout.picks, [self._survey])
+                    tables.append(
+                        rows.filter(region.contains(floats(rows, "ra"), floats(rows, "dec"), margin_deg))
+                    )
+                    done += n_cones
+                    progress(step, done, total)
+            return pa.concat_tables(tables)
+
+        rows = self._services.ask(work, lambda: progress(step, done, total))
+        if total > 1:  # Cones overlap.
+            rows = rows.group_by(rows.column_names, use_threads=False).aggregate([])
+        rows = self._in_first_schema(rows)
+        rows = rows.sort_by([(name, "ascending") for name in dict.fromkeys(["dec", *rows.column_names])])
+        self._digests.add(_digest(rows))
+        return rows.combine_chunks()
+
+    def _in_first_schema(self, rows: pa.Table) -> pa.Table:
+        layout = self._services.answered[0].layout(_CACHED)
+        schema = convert(layout.sample.slice(0, 0), layout.picks, [self._survey]).schema
+        present = set(rows.column_names)
+        columns = [
+            rows[field.name] if field.name in present else pa.nulls(len(rows), field.type) for field in schema
+        ]
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    @property
+    def taken(self) -> dict[str, str]:
+        for connection in self._services.answered:
+            declared = connection.service.columns if connection.service.protocol == "skyserver" else {}
+            return {
+                role: declared.get(name, name)
+                for role, name in taken_names(connection.layout(_CACHED).picks).items()
+            }
+        return {}
+
+    @property
+    def simulated(self) -> bool:
+        return any(connection.layout(_CACHED).simulated for connection in self._services.answered)
+
+    @property
+    def notes(self) -> list[str]:
+        answered = self._services.answered
+        notes = [note for connection in answered for note in connection.layout(_CACHED).notes]
+        for connection, (error, _) in list(self._services.failures.items()):
+            others = [other.service for other in answered if other is not connection]
+            if connection.service.name and others:
+                stand_in = f"{others[0].name} ({others[0].release})"
+                notes.append(
+                    f"{self._survey.label} came from {stand_in}, as {connection.service.name} failed: {error}."
+                )
+        return notes
+
+    def provenance(self) -> dict[str, str]:
+        services = [connection.service for connection in self._services.answered]
+        if not services:
+            return {}
+        return {
+            "service": "; ".join(map(describe, services)),
+            "release": services[0].release or "not declared",
+            "digest": f"sha256:{hashlib.sha256(b''.join(sorted(self._digests))).hexdigest()[:16]}",
+        }
+
+
+def _digest(rows: pa.Table) -> bytes:
+    digest = hashlib.sha256()
+    for column in rows.columns:
+        if pa.types.is_string(column.type):
+            digest.update(repr(column.to_pylist()).encode())
+        else:
+            digest.update(np.ascontiguousarray(column.fill_null(pa.scalar(0).cast(column.type)).to_numpy()))
+    return digest.digest()
+
+
+def fetch_unchanged(survey: Survey, *, offline: bool = False, progress: Progress = silent) -> pa.Table:
+    """All the rows and columns of a small catalogue, as its service gives them."""
+
+    def work(connection: Connection, access: Access) -> pa.Table:
+        ((_, table),) = connection.rows(Cones.everywhere(), access)
+        return table
+
+    step = f"Fetching the {survey.label}"
+    table = Fallbacks(survey, None, offline, {}).ask(work, lambda: progress(step, 0, 1))
+    progress(step, 1, 1)
+    return table

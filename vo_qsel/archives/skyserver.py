@@ -1,0 +1,113 @@
+"""SDSS's own SkyServer, which speaks T-SQL and answers in CSV.
+
+astroquery words the requests. The replies are read here, because it takes an error page for a table and cannot
+hold a large ``specObjID`` beside an empty one.
+"""
+
+import io
+import re
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.csv
+
+from vo_qsel.archives.dialect import Query, Wanted
+from vo_qsel.archives.surveys import Service
+from vo_qsel.archives.transport import RefusedError, ReplyError, gist, unexpected
+from vo_qsel.tables.columns import Header, Picks
+
+if TYPE_CHECKING:
+    import requests
+
+ADDRESS = re.compile(r"(?i)(https?://.*?/dr(\d+))(?:/|/en/.*|/SkyServerWS.*)?")
+"""A SkyServer's URL: its base, and its data release."""
+
+_UPLOADED_CONES = 2000  # 52 kB; the form has been said to take 80.
+_WIDEST_UPLOAD_DEG = 3 / 60
+_RATE_WINDOW_S = 60
+_SPECTRA = "LEFT JOIN SpecObj s ON s.bestObjID = p.objID"
+_EXACT_TYPES = {
+    "spec_id": pa.string(),
+    "spec_class": pa.string(),
+    "sdss_id": pa.int64(),
+    "sdss_flags": pa.int64(),
+}
+
+
+class SkyServerDialect:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def sample(self, n_rows: int) -> Query:
+        columns = self._select(list(self._service.columns))
+        return Query(f"SELECT TOP {n_rows} {columns} FROM {self._service.table} p {_SPECTRA}", n_rows)
+
+    def declared_picks(self, header: Header) -> Picks:
+        return {role: header.pick(role) for role in self._service.columns if role in header.names}
+
+    def batch_size(self, radius_deg: float, by_upload: bool) -> int:
+        return _UPLOADED_CONES if by_upload and radius_deg <= _WIDEST_UPLOAD_DEG else 1
+
+    def count(self, wanted: Wanted) -> Query:
+        return self._query("COUNT(*) AS n", 1, wanted)
+
+    def rows(self, wanted: Wanted) -> Query:
+        limit = self._service.max_rows + 1
+        columns = self._select([pick.name for pick in wanted.picks.values()])
+        return self._query(f"TOP {limit} {columns}", limit, wanted)
+
+    def _select(self, roles: list[str]) -> str:
+        """Each column under our own name, or the magnitude and the redshift would both be ``z``."""
+        return ",".join(f"{self._service.columns[role]} AS {role}" for role in dict.fromkeys(roles))
+
+    def _query(self, select: str, max_rows: int, wanted: Wanted) -> Query:
+        cones, columns = wanted.cones, self._service.columns
+        if wanted.by_upload:
+            near = "#upload u JOIN #x x ON x.up_id = u.up_id"
+        else:
+            arcmin = cones.radius_deg * 60
+            near = f"dbo.fGetNearbyObjEq({cones.ra_deg[0]:.7f}, {cones.dec_deg[0]:.7f}, {arcmin:.6f}) x"
+        conditions = cones.strip_conditions(columns["dec"])
+        if wanted.not_null:
+            conditions.append(f"{columns[wanted.not_null]} IS NOT NULL")
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        text = (
+            f"SELECT {select} FROM {near} JOIN {self._service.table} p ON p.objID = x.objID {_SPECTRA}{where}"
+        )
+        return Query(text, max_rows, cones if wanted.by_upload else None)
+
+    def send(self, query: Query, session: "requests.Session") -> "requests.Response":
+        from astroquery.sdss import SDSS
+
+        folder = f"{self._service.url.rstrip('/')}/en/tools/search"
+        payload = SDSS.query_sql_async(query.text, get_query_payload=True)
+        if query.upload is None:
+            return session.get(f"{folder}/x_results.aspx", params=payload, stream=True)
+        # astroquery's CrossID gives the nearest primary or every detection; rivals need every primary.
+        cones = query.upload
+        form = {
+            "uquery": query.text, "format": "csv", "searchtool": "CrossID", "searchType": "photo",
+            "photoScope": "allPrim", "photoUpType": "ra-dec", "firstcol": 0, "radius": f"{cones.radius_deg * 60:.6f}",
+        }  # fmt: skip
+        lines = (f"{ra:.7f} {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True))
+        upload = {"upload": ("positions.txt", "\n".join(["ra dec", *lines]))}
+        return session.post(f"{folder}/X_Results.aspx", data=form, files=upload, stream=True)
+
+    def parse(self, body: bytes, status: int) -> pa.Table:
+        first_line, _, rest = body.lstrip().partition(b"\n")
+        if status != 200 or first_line.strip() != b"#Table1":
+            raise unexpected(body, status, "a table")
+        if rest.startswith(b"error_message"):
+            message = gist(rest.removeprefix(b"error_message").decode(errors="replace"))
+            if "per minute" in message:
+                raise ReplyError(message, wait_s=_RATE_WINDOW_S * self._service.retry_wait_s)
+            raise RefusedError(f"it reported an error: {message}", attempts=1)
+        if not rest.endswith(b"\n"):
+            raise ReplyError("a reply that ends in the middle of a row")
+        options = pyarrow.csv.ConvertOptions(
+            column_types=_EXACT_TYPES, null_values=["", "null", "NULL"], strings_can_be_null=True
+        )
+        try:
+            return pyarrow.csv.read_csv(io.BytesIO(rest), convert_options=options)
+        except pa.ArrowInvalid as error:
+            raise ReplyError(f"a malformed reply ({gist(str(error))})") from error

@@ -1,0 +1,116 @@
+"""ADQL that VizieR, IRSA, HEASARC, ESA and DaCHS all accept, sent through pyvo."""
+
+import io
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from vo_qsel.archives.cones import Cones
+from vo_qsel.archives.dialect import Query, Wanted
+from vo_qsel.archives.surveys import Service
+from vo_qsel.archives.transport import RefusedError, ReplyError, gist, unexpected
+from vo_qsel.errors import InputError
+from vo_qsel.tables.columns import Header, Picks
+from vo_qsel.tables.formats import format_named
+from vo_qsel.tables.votable_reader import read_votable
+from vo_qsel.tables.writing import encode
+
+if TYPE_CHECKING:
+    import requests
+
+_UPLOADED_CONES = 5000
+_WRITTEN_CONES = 40
+_RESERVED = ("FIRST", "DATE", "SIZE", "DISTANCE", "POSITION", "VALUE", "YEAR")
+"""ADQL's reserved words that catalogues use as column names."""
+
+
+class TapDialect:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def sample(self, n_rows: int) -> Query:
+        return Query(f"SELECT TOP {n_rows} * FROM {self._service.table}", n_rows)
+
+    def declared_picks(self, header: Header) -> Picks:
+        any_case = not self._service.quote_names
+        found = {role: header.find(name, any_case=any_case) for role, name in self._service.columns.items()}
+        return {role: pick for role, pick in found.items() if pick}
+
+    def batch_size(self, radius_deg: float, by_upload: bool) -> int:
+        return _UPLOADED_CONES if by_upload else _WRITTEN_CONES
+
+    def count(self, wanted: Wanted) -> Query:
+        return self._query("COUNT(*) AS n", 1, wanted)
+
+    def rows(self, wanted: Wanted) -> Query:
+        names = dict.fromkeys(self._identifiers(wanted).values())
+        # In a join HEASARC puts the table's name before any column that has no alias.
+        columns = [f"t.{name} AS {name}" if wanted.by_upload else f"t.{name}" for name in names]
+        # HEASARC's own limit yields to TOP alone, and most others' to MAXREC alone.
+        limit = self._service.max_rows + 1
+        return self._query(f"TOP {limit} {', '.join(columns) or '*'}", limit, wanted)
+
+    def _identifiers(self, wanted: Wanted) -> dict[str, str]:
+        """Quoted only if need be: DaCHS calls a column RAJ2000, yet does not know it as "RAJ2000"."""
+        spellings = Counter(name.lower() for name in wanted.table_columns)
+
+        def written(name: str) -> str:
+            is_regular = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and name.upper() not in _RESERVED
+            if is_regular and spellings[name.lower()] == 1 and not self._service.quote_names:
+                return name
+            return '"' + name.replace('"', '""') + '"'
+
+        return {role: written(pick.name) for role, pick in wanted.picks.items()}
+
+    def _query(self, select: str, max_rows: int, wanted: Wanted) -> Query:
+        cones, tables, conditions = wanted.cones, f"{self._service.table} AS t", []
+        column = {role: f"t.{name}" for role, name in self._identifiers(wanted).items()}
+        if len(cones):
+            centres = [f"{ra:.7f}, {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True)]
+            if wanted.by_upload:  # IRSA takes an upload only in a comma join.
+                tables, centres = f"TAP_UPLOAD.centres AS u, {tables}", ["u.centre_ra, u.centre_dec"]
+            point = f"POINT('ICRS', {column['ra']}, {column['dec']})"
+            inside = " OR ".join(
+                f"1 = CONTAINS({point}, CIRCLE('ICRS', {centre}, {cones.radius_deg:.7f}))"
+                for centre in centres
+            )
+            conditions.append(f"({inside})" if len(centres) > 1 else inside)
+        if "dec" in column:
+            conditions += cones.strip_conditions(column["dec"])
+        if wanted.not_null:
+            conditions.append(f"{column[wanted.not_null]} IS NOT NULL")
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        return Query(f"SELECT {select} FROM {tables}{where}", max_rows, cones if wanted.by_upload else None)
+
+    def send(self, query: Query, session: "requests.Session") -> "requests.Response":
+        from pyvo.dal import TAPQuery
+
+        uploads = {} if query.upload is None else {"centres": _as_votable(query.upload)}
+        url = self._service.url.rstrip("/").removesuffix("/sync")
+        # pyvo only sends: its parser is slow, and misses an overflow at exactly MAXREC.
+        return TAPQuery(url, query.text, maxrec=query.max_rows, uploads=uploads, session=session).submit()
+
+    def parse(self, body: bytes, status: int) -> pa.Table:
+        if not re.search(rb"<(\w+:)?VOTABLE", body[:20_000]):
+            raise unexpected(body, status, "a VOTable")
+        try:
+            reply = read_votable(body)
+        except InputError as error:
+            raise ReplyError(f"a reply that is cut short or malformed ({gist(str(error))})") from error
+        for name, value, text in reply.infos:
+            if name.upper() == "ERROR" or (name == "QUERY_STATUS" and value.upper() == "ERROR"):
+                message = f"it reported an error: {gist(text or value)}"
+                if status >= 500 or (reply.table is not None and len(reply.table)):
+                    raise ReplyError(message)
+                # IRSA answers sound queries this way, under HTTP 200, while it is failing.
+                raise RefusedError(message, attempts=2 if status == 200 else 1)
+        if status != 200 or reply.table is None:
+            raise unexpected(body, status, "a table")
+        return reply.table
+
+
+def _as_votable(cones: Cones) -> io.BytesIO:
+    centres = pa.table({"centre_ra": cones.ra_deg, "centre_dec": cones.dec_deg})
+    return io.BytesIO(b"".join(encode(centres, format_named("votable/td"))))

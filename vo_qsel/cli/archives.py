@@ -1,0 +1,43 @@
+"""``check-archives`` and ``clear-cache``."""
+
+import click
+
+
+@click.command("check-archives")
+@click.argument("names", metavar="[SURVEY]...", nargs=-1)
+def check_archives(names: tuple[str, ...]) -> None:
+    """Try each survey's services and say what differs.
+
+    Every declared service is asked for one row, a small cone and, if it takes them, an upload. The exit status
+    is 1 if any service fails or differs from its declaration.
+    """
+    from vo_qsel.archives.checking import check
+    from vo_qsel.archives.fallbacks import describe
+    from vo_qsel.archives.surveys import load_declared, survey_named
+    from vo_qsel.parallel import in_threads
+
+    surveys = [survey_named(name) for name in names or load_declared()]
+    pairs = [(survey, service) for survey in surveys for service in survey.services if service.url]
+    if not pairs:
+        raise click.ClickException("No service is declared with a url, so there is nothing to check.")
+    n_sound = 0
+    for survey, service, works, differences in in_threads(lambda pair: check(*pair), pairs, len(pairs)):
+        word = "FAILS" if not works else "differs" if differences else "ok"
+        click.echo(f"{word:8}{survey.name:7} {describe(service)}")
+        for difference in differences:
+            click.echo(f"{'':16}{difference}")
+        n_sound += word == "ok"
+    click.echo(f"{n_sound} of {len(pairs)} services answer as declared.")
+    if n_sound < len(pairs):
+        raise SystemExit(1)
+
+
+@click.command("clear-cache")
+def clear_cache() -> None:
+    """Delete the cached archive replies. Runs and models stay."""
+    from vo_qsel.archives import cache
+
+    click.echo(f"Freed {cache.clear_cache() / 1e6:,.1f} MB.")
+
+
+COMMANDS: list[click.Command] = [check_archives, clear_cache]
