@@ -73,18 +73,35 @@ def load_model(
             )
         return name_or_path
 
-    from vo_qsel.models.model_file import read_model
-
-    if isinstance(name_or_path, Path) or not is_model_name(name_or_path):
-        return read_model(Path(name_or_path).expanduser())
-    name = name_or_path.lower()
-    if stored_path(name).exists():
-        return read_model(stored_path(name))
-    if name in TRAINED_ON_FIRST_USE and may_fetch:
+    if (
+        may_fetch
+        and isinstance(name_or_path, str)
+        and name_or_path.lower() in set(TRAINED_ON_FIRST_USE) - set(stored_names())
+    ):
         from vo_qsel.models.training import train_on_first_use
 
-        return train_on_first_use(name, progress)
-    raise _not_found(name)
+        return train_on_first_use(name_or_path.lower(), progress)
+    path = model_path(name_or_path)
+
+    from vo_qsel.models.model_file import read_parts
+    from vo_qsel.models.trained import TrainedModel
+
+    return TrainedModel(*read_parts(path))
+
+
+def model_path(name_or_path: str | Path) -> Path:
+    """The file of a trained model. Text that can be a name is one; anything else is a path."""
+    if isinstance(name_or_path, Path) or not is_model_name(name_or_path):
+        return Path(name_or_path).expanduser()
+    if not stored_path(name_or_path).exists():
+        raise _not_found(name_or_path.lower())
+    return stored_path(name_or_path)
+
+
+def delete_model(name: str) -> None:
+    if not stored_path(name).exists():
+        raise NotFoundError(f"There is no stored model named {name!r}. `vo-qsel models` lists them.")
+    stored_path(name).unlink()
 
 
 def _not_found(name: str) -> NotFoundError:

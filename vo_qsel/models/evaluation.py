@@ -1,0 +1,81 @@
+"""Several models' answers for the same labelled rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vo_qsel.errors import InputError
+from vo_qsel.models.fitting import check_in_words, held_out, make_sample, require_both_classes
+from vo_qsel.models.inputs import in_words
+from vo_qsel.models.interface import Model
+from vo_qsel.models.labels import Labelled
+from vo_qsel.models.registry import DEFAULT_MODEL
+from vo_qsel.models.trained import TrainedModel
+from vo_qsel.models.training import prepared
+from vo_qsel.progress import Progress, silent
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.names import unique_names
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    labelled: Labelled
+    p_qso: dict[str, NDArray[np.floating]]
+    """For each model, a value for every row."""
+
+    @classmethod
+    def on_common_rows(
+        cls, labelled: Labelled, p_qso: Mapping[str, NDArray[np.floating]], why_not: str
+    ) -> "Evaluation":
+        """Keep the rows that every model has scored, so that the figures can be compared."""
+        common = np.isfinite(list(p_qso.values())).all(axis=0)
+        labelled = labelled.keeping(common, why_not)
+        require_both_classes(labelled, least=1)
+        return cls(labelled, {name: values[common] for name, values in p_qso.items()})
+
+
+def evaluate(
+    labelled: Labelled,
+    models: Sequence[Model] = (),
+    methods: Sequence[str] = (),
+    *,
+    inputs: str | None = None,
+    n_folds: int | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Score the rows with trained models, and with methods that are trained here on the other rows."""
+    require_both_classes(labelled, least=1)
+    if not methods and (inputs or n_folds):
+        raise InputError(
+            "--inputs and --folds concern methods that are trained here. Add --method, or leave them out."
+        )
+    names = unique_names([*(model.name for model in models), *methods])
+    answers, notes = [], []
+    for name, model in zip(names, models, strict=False):
+        scores = model.score(labelled.sources)
+        answers.append(floats(scores.columns, "p_qso"))
+        if flagged := np.count_nonzero(scores.flags[~np.isnan(answers[-1])]):
+            notes.append(f"{name} flags {flagged:,} rows as doubtful; they are counted all the same.")
+        if isinstance(model, TrainedModel) and (seen := model.was_trained_on(labelled.sources).sum()):
+            notes.append(f"Warning: {name} was trained on {seen:,} of these rows, which flatters it.")
+        if model.name == DEFAULT_MODEL:
+            notes.append(
+                f"{name} gives probabilities for the sky's mix of classes, not this table's, so "
+                "compare it by "
+                "efficiency at a given completeness. It was fitted to SDSS spectra, which may include these."
+            )
+    for name, method in zip(names[len(models) :], methods, strict=True):
+        estimator = prepared(method, {}, seed)
+        sample = make_sample(labelled, estimator, inputs)
+        answers.append(np.full(len(labelled.classes), np.nan))
+        answers[-1][sample.complete] = held_out(estimator, sample, n_folds, seed, progress).p_qso
+        notes.append(f"{name} takes {in_words(sample.inputs)}, and is tested on {check_in_words(n_folds)}.")
+    return Evaluation.on_common_rows(
+        replace(labelled, notes=[*labelled.notes, *notes]),
+        dict(zip(names, answers, strict=True)),
+        "not every model could score them"
+        + (", or they were used for training" if methods and not n_folds else ""),
+    )

@@ -1,0 +1,175 @@
+"""The kd-tree classifier of Gao et al. (2008, section 4.1): a vote of the nearest training rows."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike, NDArray
+
+from vo_qsel.models.two_classes import Arrays, Floats, TwoClassEstimator, checked
+from vo_qsel.parallel import over_rows
+
+FAN = 64
+"""Rows in a leaf and children of a node. Six binary splits make a node, so that one pass of vector
+instructions measures the distance to all of its children."""
+FAR = 1e150
+SPENT = np.iinfo(np.int64).max
+
+
+class KdTreeClassifier(TwoClassEstimator):
+    """``p_qso`` is the share of quasars among the ``n_neighbors`` nearest rows, by Euclidean distance.
+
+    The search is exact. Where rows tie for the last place, those that are not quasars take it.
+    """
+
+    default_inputs: ClassVar[str] = "colours"
+
+    def __init__(self, n_neighbors: int = 11) -> None:
+        self.n_neighbors = n_neighbors
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        self._build(*self._training_rows(X, y))
+        return self
+
+    def assess(self, X: ArrayLike) -> dict[str, NDArray[Any]]:
+        """``p_qso``, and ``unfamiliar`` for rows whose neighbours are too far off to speak for them."""
+        votes, radii = self._search(self._rows(X), int(self.n_neighbors))
+        return {"p_qso": votes / self.n_neighbors, "unfamiliar": radii > self.reach_}
+
+    def to_arrays(self) -> Arrays:
+        return {"rows": self.rows_, "is_quasar": self.is_quasar_}
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        rows = checked(arrays, "rows", -1, -1)
+        self._build(rows, checked(arrays, "is_quasar", len(rows)) != 0)
+        self._restored(rows.shape[1])
+
+    def _build(self, rows: Floats, is_quasar: NDArray[np.bool_]) -> None:
+        self._check_counts(n_neighbors=1)
+        if self.n_neighbors > len(rows):
+            raise ValueError(
+                f"n_neighbors is {self.n_neighbors}, but there are only {len(rows)} training rows."
+            )
+        order = _tree_order(rows, np.arange(len(rows)))
+        self.rows_, self.is_quasar_ = rows[order], is_quasar[order]
+        lows, highs = [self.rows_], [self.rows_]
+        while len(lows) == 1 or len(lows[0]) > FAN:
+            starts = np.arange(0, len(lows[0]), FAN)
+            lows.insert(0, np.minimum.reduceat(lows[0], starts))
+            highs.insert(0, np.maximum.reduceat(highs[0], starts))
+        low_blocks = [_blocks(level, FAR) for level in lows[:-1]]
+        self._tree = (
+            np.concatenate(low_blocks),
+            np.concatenate([_blocks(level, FAR) for level in highs[:-1]]),
+            np.cumsum([0, *map(len, low_blocks)]),
+            _blocks(self.rows_, FAR),
+            _blocks(self.is_quasar_[:, None].astype(np.uint8), 0).reshape(-1, FAN),
+        )
+        sample = self.rows_[:: len(rows) // 2000 + 1].copy()
+        _, radii = self._search(sample, min(len(rows), int(self.n_neighbors) + 10))
+        self.reach_ = 2 * float(np.quantile(radii, 0.99))
+
+    def _search(self, rows: Floats, n_neighbors: int) -> tuple[Floats, Floats]:
+        """The quasars among each row's neighbours, and the distance to the last neighbour."""
+        votes, radii = np.empty(len(rows)), np.empty(len(rows))
+        over_rows(
+            lambda part: _vote(rows[part], *self._tree, n_neighbors, votes[part], radii[part]),
+            len(rows),
+            2048,
+        )
+        return votes, radii
+
+
+def _tree_order(rows: Floats, members: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Split along the widest input, again and again, so that each run of FAN**k rows is one cell."""
+    if len(members) <= FAN:
+        return members
+    cell = FAN
+    while cell * FAN < len(members):
+        cell *= FAN
+    half = cell * ((len(members) + cell - 1) // cell // 2)
+    values = rows[members]
+    order = members[np.argpartition(values[:, values.var(axis=0).argmax()], half)]
+    return np.concatenate([_tree_order(rows, order[:half]), _tree_order(rows, order[half:])])
+
+
+def _blocks(values: NDArray[Any], filler: float) -> NDArray[Any]:
+    """Rows in blocks of FAN, shaped (block, input, row)."""
+    padded = np.pad(values, [(0, -len(values) % FAN), (0, 0)], constant_values=filler)
+    return padded.reshape(-1, FAN, values.shape[1]).transpose(0, 2, 1).copy()
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "contract"})
+def _vote(  # noqa: C901 (a kernel's loops stay in one function, to be compiled together)
+    queries: Floats,
+    lows: Floats,
+    highs: Floats,
+    level_starts: NDArray[np.int64],
+    leaves: Floats,
+    labels: NDArray[np.uint8],
+    n_neighbors: int,
+    votes: Floats,
+    radii: Floats,
+) -> None:
+    """Visit each node's children nearest first, until the next is further than the last neighbour.
+
+    Squared distances are compared by their bits, which sort as they do. The lowest bits are given
+    over to a child's number or a row's label, so that one integer carries both.
+    """
+    n_inputs, depth = queries.shape[1], len(level_starts) - 1
+    fan = leaves.shape[2]  # As a constant, it would have the loops unrolled and not vectorised.
+    squares = np.empty(FAN)
+    bits = squares.view(np.int64)
+    waiting = np.empty((depth, FAN), np.int64)
+    path = np.empty(depth, np.int64)
+    best = np.empty(n_neighbors, np.int64)
+    for row in range(len(queries)):
+        for place in range(n_neighbors):
+            best[place] = SPENT
+        level, node = 0, 0
+        while level >= 0:
+            for slot in range(fan):
+                squares[slot] = 0.0
+            if level < depth:
+                path[level] = node
+                block = level_starts[level] + node
+                for axis in range(n_inputs):
+                    at = min(max(queries[row, axis], -1e100), 1e100)
+                    for slot in range(fan):
+                        gap = max(max(lows[block, axis, slot] - at, at - highs[block, axis, slot]), 0.0)
+                        squares[slot] += gap * gap
+                for slot in range(fan):
+                    waiting[level, slot] = bits[slot] & -FAN | slot if squares[slot] < 1e250 else SPENT
+            else:
+                for axis in range(n_inputs):
+                    at = min(max(queries[row, axis], -1e100), 1e100)
+                    for slot in range(fan):
+                        gap = leaves[node, axis, slot] - at
+                        squares[slot] += gap * gap
+                found, last = 0, best[n_neighbors - 1]
+                for slot in range(fan):
+                    key = bits[slot] & -2 | labels[node, slot]
+                    bits[found] = key
+                    found += key < last
+                for slot in range(found):
+                    key = bits[slot]
+                    for place in range(n_neighbors):
+                        held = best[place]
+                        best[place] = min(held, key)
+                        key = max(held, key)
+                level -= 1
+            while level >= 0:
+                key = SPENT
+                for slot in range(fan):
+                    key = min(key, waiting[level, slot])
+                if key != SPENT and key & -FAN <= best[n_neighbors - 1]:
+                    waiting[level, key % FAN] = SPENT
+                    node = path[level] * FAN + key % FAN
+                    level += 1
+                    break
+                level -= 1
+        quasars = 0
+        for place in range(n_neighbors):
+            quasars += best[place] & 1
+        bits[0] = best[n_neighbors - 1]
+        votes[row], radii[row] = quasars, np.sqrt(squares[0])

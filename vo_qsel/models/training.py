@@ -1,0 +1,174 @@
+"""Training a model, from a labelled table or from the archives."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+
+from vo_qsel import __version__
+from vo_qsel.errors import ArchiveError, InputError, NameTakenError
+from vo_qsel.models.fitting import Sample, check_in_words, fit, held_out, make_sample
+from vo_qsel.models.labels import read_labelled
+from vo_qsel.models.methods import apply_settings, new_estimator
+from vo_qsel.models.metrics import measure
+from vo_qsel.models.model_file import Record
+from vo_qsel.models.registry import stored_path
+from vo_qsel.models.trained import TrainedModel, fingerprints, p_quasar
+from vo_qsel.progress import Progress, silent
+
+
+def train(
+    table: Any = None,
+    method: Any = "knn",
+    *,
+    name: str | None = None,
+    inputs: str | Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    label: str | None = None,
+    quasar_labels: Sequence[str] = (),
+    against: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    folds: int | None = None,
+    check: bool = True,
+    seed: int = 0,
+    overwrite: bool = False,
+    archive_rows: int | None = None,
+    catalogs: Mapping[str, str] | None = None,
+    progress: Progress = silent,
+) -> TrainedModel:
+    """Fit a classifier to tell quasars from everything else. The result serves as ``model=``.
+
+    Parameters
+    ----------
+    table
+        A file or table of labelled objects. With None, SDSS objects with spectra are fetched.
+    method
+        A method's name, such as ``"knn"``, or any scikit-learn classifier, which is copied and not changed.
+    name
+        Keep the model in the store under this name. Without one, nothing is written.
+    inputs
+        A pattern such as ``"psf-colours"``, or a list such as ``["g-r", "r", "log(first_peak)"]``.
+    settings
+        Parameters of the method, such as ``{"n_neighbors": 7}``.
+    label, quasar_labels
+        The column of labels, and those of them that mean a quasar, where either is in doubt.
+    against
+        Train against these classes only, such as ``["STAR"]``, and leave out the rest.
+    columns
+        Which of the table's columns is which of ours.
+    folds, check
+        The recorded scores come from a third of the rows, or from this many folds; with ``check=False``
+        there are none. The model itself is then fitted to every row.
+    archive_rows, catalogs
+        With no table: how many objects to fetch, and where from, as ``{survey: location}``.
+    """
+    if name is not None and stored_path(name).exists() and not overwrite:
+        raise NameTakenError(
+            f"There is a model named {name!r} already. Choose another name, or give --overwrite."
+        )
+    estimator = prepared(method, settings or {}, seed)
+    if table is None:
+        from vo_qsel.models.archive_sample import fetch_labelled
+
+        wanted = inputs or getattr(estimator, "default_inputs", "colours")
+        inputs = "sdss-first" if wanted == "radio" else wanted
+        labelled = fetch_labelled(inputs, _several(against), archive_rows, catalogs or {}, progress)
+    else:
+        labelled = read_labelled(table, label, _several(quasar_labels), columns or {})
+    sample = make_sample(labelled.against(_several(against)), estimator, inputs)
+
+    scores = {}
+    if check:
+        tested = held_out(estimator, sample, folds, seed, progress)
+        measured = measure(sample.labelled.is_quasar[tested.tested], tested.p_qso[tested.tested])
+        scores = {
+            metric: [None if np.isnan(each) else each for each in pair] for metric, pair in measured.items()
+        }
+    progress("Training on every row", 0, 1)
+    fitted = fit(estimator, sample, progress=progress)
+    progress("Training on every row", 1, 1)
+
+    required = sample.values[:, : len(sample.inputs)]
+    method_name = method.lower() if isinstance(method, str) else type(method).__name__
+    record = Record(
+        name=(name or method_name).lower(),
+        method=method_name,
+        settings=json.loads(json.dumps(estimator.get_params(deep=False), default=_plain)),
+        inputs=list(sample.inputs),
+        optional_inputs=list(sample.optional_inputs),
+        ranges=np.column_stack([required.min(axis=0), required.max(axis=0)]).tolist(),
+        origin=sample.labelled.origin,
+        class_counts=sample.labelled.counts,
+        notes=sample.labelled.notes,
+        check=check_in_words(folds) if check else "",
+        scores=scores,
+        fit_digest=_fit_digest(fitted, sample),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        software=f"vo-qsel {__version__}, scikit-learn {sklearn.__version__}",
+    )
+    model = TrainedModel(record, fitted, np.unique(fingerprints(required)))
+    if name is not None:
+        _keep(model, stored_path(name))
+    return model
+
+
+def train_on_first_use(method: str, progress: Progress = silent) -> TrainedModel:
+    """Train one of the papers' methods on the archives, and keep it under the method's name."""
+    try:
+        return train(None, method, name=method, overwrite=True, progress=progress)
+    except ArchiveError as error:
+        raise ArchiveError(
+            f"The model {method!r} is trained from the archives when first used, and that failed. {error} "
+            f"To train it on a labelled table instead: `vo-qsel train FILE --method {method} --name "
+            f"{method}`."
+        ) from error
+
+
+def prepared(method: Any, settings: Mapping[str, Any], seed: int) -> Any:
+    """An unfitted estimator that gives probabilities, with the user's settings."""
+    if isinstance(method, str):
+        estimator = new_estimator(method.lower())
+    elif hasattr(method, "fit") and hasattr(method, "get_params") and not isinstance(method, type):
+        estimator = clone(method)
+    else:
+        raise InputError(
+            f"{method!r} is neither the name of a method nor an instance of a scikit-learn classifier."
+        )
+    for parameter, value in estimator.get_params().items():
+        if parameter.endswith("random_state") and (value is None or isinstance(method, str)):
+            estimator.set_params(**{parameter: seed})
+    apply_settings(estimator, settings)
+    if hasattr(estimator, "predict_proba"):
+        return estimator
+    if not hasattr(estimator, "decision_function"):
+        raise InputError(
+            f"A {type(estimator).__name__} is not a classifier that gives probabilities or decision values."
+        )
+    return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+
+
+def _several(values: Any) -> list[str]:
+    return [str(value) for value in (values if isinstance(values, list | tuple | set) else [values])]
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else repr(value)
+
+
+def _fit_digest(fitted: Any, sample: Sample) -> str:
+    """Any classifier can be told from another by what it was shown and how it scores some of that."""
+    probe = p_quasar(fitted, sample.values[:: len(sample.values) // 1000 + 1])["p_qso"]
+    parts = (sample.values, sample.labelled.is_quasar, probe.astype(np.float32))
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+def _keep(model: TrainedModel, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    model.save(path)

@@ -1,0 +1,55 @@
+"""What stored models say of themselves."""
+
+from collections.abc import Iterator
+
+from vo_qsel.errors import QselError
+from vo_qsel.models.inputs import in_words
+from vo_qsel.models.metrics import METRICS
+from vo_qsel.models.model_file import Record, read_record
+from vo_qsel.models.registry import DEFAULT_MODEL, TRAINED_ON_FIRST_USE, stored_names, stored_path
+from vo_qsel.reports.page import Block, Table, per_cent
+
+
+def models_report() -> Iterator[Block]:
+    """Every model that ``--model`` takes by name. A damaged file does not hide the others."""
+    rows, faults = [[DEFAULT_MODEL, "built in, the default", "whatever a row has"]], []
+    for name in stored_names():
+        try:
+            record = read_record(stored_path(name))
+            n_rows, accuracy = (
+                sum(record.class_counts.values()),
+                per_cent(*record.scores.get("accuracy", [None])),
+            )
+            rows.append(
+                [
+                    name,
+                    record.method,
+                    in_words(record.inputs),
+                    f"{n_rows:,}",
+                    accuracy,
+                    record.created[:10],
+                    record.origin,
+                ]
+            )
+        except QselError as error:
+            rows.append([name, "unreadable"])
+            faults.append(str(error))
+    yield Table(["Name", "Method", "Inputs", "Rows", "Accuracy (%)", "Trained", "On"], rows)
+    yield from faults
+    if untrained := [name for name in TRAINED_ON_FIRST_USE if name not in stored_names()]:
+        yield f"Trained from the archives when `select` first uses them: {', '.join(untrained)}."
+
+
+def record_report(record: Record) -> Iterator[Block]:
+    counts = ", ".join(f"{count:,} {name}" for name, count in record.class_counts.items())
+    yield f"Model:    {record.name} ({record.method}), trained {record.created} by {record.software}"
+    yield f"Settings: {', '.join(f'{name}={value}' for name, value in record.settings.items())}"
+    yield f"Inputs:   {', '.join(record.inputs)}"
+    if record.optional_inputs:
+        yield f"Optional: {', '.join(record.optional_inputs)}"
+    yield f"Data:     {record.origin}: {counts}"
+    yield from (f"          {note}" for note in record.notes)
+    if record.scores:
+        yield f"Scores, in per cent, on {record.check}:"
+        yield Table(list(METRICS.values()), [[per_cent(*record.scores[name]) for name in METRICS]])
+        yield "These hold for objects like these, in this mix of classes. On the sky, quasars are far rarer."
