@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.sky import sphere
+from vo_qsel.sky.choosing import Side
 from vo_qsel.sky.pairs import MAX_RADIUS_ARCSEC, Neighbours, Pairs, joined
 from vo_qsel.sky.sphere import ARCSEC_PER_DEG, ROUNDING_DEG, Floats, Integers, Mask
 from vo_qsel.tables.arrays import floats
@@ -23,10 +24,14 @@ class Defaults(NamedTuple):
 class Astrometry:
     """A table with the declared ``ra`` and ``dec`` and any of ``pos_err_*``, ``epoch``, ``pmra`` and ``pmdec``."""
 
-    def __init__(self, table: pa.Table, defaults: Defaults) -> None:
+    def __init__(self, table: pa.Table, defaults: Defaults, whole: pa.Table | None = None) -> None:
+        """``whole`` is the table that these columns were read from, whose values break exact ties."""
         self.table, self.defaults = table, defaults
         self.ra, self.dec = sphere.frozen(floats(table, "ra")), sphere.frozen(floats(table, "dec"))
+        self.side = Side(self.ra, self.dec, table if whole is None else whole)
         self.has_motions = self._has("pmra") and self._has("pmdec")
+        self.has_epochs = self._has("epoch") or math.isfinite(defaults.epoch)
+        self.has_errors = self._has("pos_err_major") or math.isfinite(defaults.err_arcsec)
 
     def _has(self, name: str) -> bool:
         return name in self.table.schema.names
@@ -40,7 +45,8 @@ class Astrometry:
 
     def epochs(self, rows: Integers) -> Floats:
         # Epochs are stored in single precision; a default of the same year must not differ from them.
-        return np.nan_to_num(self._values("epoch", rows), nan=float(np.float32(self.defaults.epoch)))
+        own = self._values("epoch", rows)
+        return np.where(np.isnan(own), np.float32(self.defaults.epoch), own)
 
     def motions(self, rows: Integers) -> tuple[Floats, Floats]:
         return self._values("pmra", rows), self._values("pmdec", rows)
@@ -88,7 +94,7 @@ def meetings(
     if moving:
         pairs = _within_travel(left, right, radius_arcsec, max_travel_arcsec)
     else:
-        pairs = Neighbours(right.ra, right.dec, radius_arcsec).pairs(left.ra, left.dec)
+        pairs = Neighbours(right.ra, right.dec, radius_arcsec).pairs(left.ra, left.dec).in_row_order()
     left_at, right_at = (
         (left.ra[pairs.left], left.dec[pairs.left]),
         (right.ra[pairs.right], right.dec[pairs.right]),
@@ -140,4 +146,4 @@ def _within_travel(
         low, high = high, min(8 * high, furthest)
         parts.append(search(left_travel <= high, (right_travel > low) & (right_travel <= high), high))
         parts.append(search((left_travel > low) & (left_travel <= high), right_travel <= low, high))
-    return joined(parts)
+    return joined(parts).in_row_order()

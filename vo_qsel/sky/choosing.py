@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 from numba import njit
+from numpy.typing import NDArray
 
 from vo_qsel.sky.pairs import Pairs
 from vo_qsel.sky.sphere import Floats, Integers, Mask, frozen
@@ -57,6 +58,8 @@ def _value_ranks(table: pa.Table) -> Integers:
 @njit(cache=True, nogil=True)
 def _mark_cheapest(rows: Integers, cost: Floats, least: Floats, cheapest: Mask, tied: Mask) -> None:
     """Mark the pairs that cost least among those of their row, and the rows that have several such."""
+    for row in rows:
+        least[row] = np.inf
     for pair in range(len(rows)):
         row = rows[pair]
         if cost[pair] <= least[row]:
@@ -66,13 +69,14 @@ def _mark_cheapest(rows: Integers, cost: Floats, least: Floats, cheapest: Mask, 
         cheapest[pair] = cost[pair] == least[rows[pair]]
 
 
-def favourites(rows: Integers, n_rows: int, partners: Integers, side: Side, cost: Floats) -> Mask:
-    """For each of ``rows``, its one cheapest pair. ``side`` is the table of the ``partners``."""
+def _favourites(pairs: Pairs, right: Side, cost: Floats) -> Mask:
+    """For each left row, its one cheapest pair."""
+    rows, n_rows = pairs.left, pairs.left.max(initial=-1) + 1
     cheapest, tied = np.empty(len(rows), bool), np.zeros(n_rows, bool)
-    _mark_cheapest(frozen(rows, np.int64), frozen(cost), np.full(n_rows, np.inf), cheapest, tied)
+    _mark_cheapest(frozen(rows, np.int64), frozen(cost), np.empty(n_rows), cheapest, tied)
     if tied.any():
         level = np.flatnonzero(cheapest & tied[rows])
-        level = level[np.lexsort((side.precedence(partners[level]), rows[level]))]
+        level = level[np.lexsort((right.precedence(pairs.right[level]), rows[level]))]
         cheapest[level[1:][rows[level[1:]] == rows[level[:-1]]]] = False
     return cheapest
 
@@ -86,17 +90,29 @@ def _take_free(
             left_taken[left[pair]] = right_taken[right[pair]] = chosen[pair] = True
 
 
-def one_to_one(pairs: Pairs, left: Side, right: Side, cost: Floats) -> Mask:
+@njit(cache=True, nogil=True)
+def _mark_shared(rows: Integers, counts: NDArray[np.uint8], shared: Mask) -> None:
+    for row in rows:
+        counts[row] = min(counts[row] + 1, 2)
+    for pair in range(len(rows)):
+        shared[pair] |= counts[rows[pair]] > 1
+
+
+def contested(*ends: tuple[Integers, int]) -> Integers:
+    """The pairs that share a row with another. Each end is the pairs' rows in a table, and its length."""
+    shared = np.zeros(len(ends[0][0]), bool)
+    for rows, n_rows in ends:
+        _mark_shared(frozen(rows, np.int64), np.zeros(n_rows, np.uint8), shared)
+    return np.flatnonzero(shared)
+
+
+def _one_to_one(pairs: Pairs, left: Side, right: Side, cost: Floats) -> Mask:
     """The pairs taken by going from cheapest to dearest and skipping any with a row already used."""
     # Rows that favour each other are taken whatever else is; only the few pairs left over need sorting.
-    chosen = favourites(pairs.left, len(left), pairs.right, right, cost)
-    chosen &= favourites(pairs.right, len(right), pairs.left, left, cost)
-    if chosen.all():
-        return chosen
+    chosen = _favourites(pairs, right, cost) & _favourites(pairs.swapped(), left, cost)
     left_taken, right_taken = np.zeros(len(left), bool), np.zeros(len(right), bool)
     left_taken[pairs.left[chosen]] = right_taken[pairs.right[chosen]] = True
-    rest = np.flatnonzero(~chosen)
-    rest = rest[~(left_taken[pairs.left[rest]] | right_taken[pairs.right[rest]])]
+    rest = np.flatnonzero(~(left_taken[pairs.left] | right_taken[pairs.right]))
     rest = rest[
         np.lexsort((right.precedence(pairs.right[rest]), left.precedence(pairs.left[rest]), cost[rest]))
     ]
@@ -107,11 +123,14 @@ def one_to_one(pairs: Pairs, left: Side, right: Side, cost: Floats) -> Mask:
 
 
 def choose(pairs: Pairs, left: Side, right: Side, find: str, cost: Floats) -> Mask:
-    """The pairs that a mode of matching keeps."""
-    if find == "best":
-        return one_to_one(pairs, left, right, cost)
-    if find == "best1":
-        return favourites(pairs.left, len(left), pairs.right, right, cost)
+    """The pairs that a mode of matching keeps, where the lower cost is the better pair."""
     if find == "best2":
-        return favourites(pairs.right, len(right), pairs.left, left, cost)
-    return np.ones(len(cost), bool)
+        return choose(pairs.swapped(), right, left, "best1", cost)
+    chosen = np.ones(len(cost), bool)
+    if find == "best1":
+        some = contested((pairs.left, len(left)))
+        chosen[some] = _favourites(pairs.take(some), right, cost[some])
+    elif find == "best":
+        some = contested((pairs.left, len(left)), (pairs.right, len(right)))
+        chosen[some] = _one_to_one(pairs.take(some), left, right, cost[some])
+    return chosen

@@ -7,11 +7,14 @@ from numba import njit
 
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky import healpix
-from vo_qsel.sky.coverage import check_reach
+from vo_qsel.sky.coverage import MAX_REACH_ARCMIN, MIN_REACH_ARCMIN, check_reach
 from vo_qsel.sky.grid import DEC, RA, Grid, build_grid, gather_around
 from vo_qsel.sky.sphere import Floats, Integers, frozen, unit_vectors
 
+USUAL_REACH_ARCMIN = 6.0
+
 _LEAST_INSIDE = 3
+_RUN = 16
 
 
 def _order(reach_arcmin: float) -> int:
@@ -109,3 +112,15 @@ def local_density(
 
     over_rows(estimate, len(cells), 4096)
     return out[back] * math.radians(1 / 3600) ** 2
+
+
+def suitable_reach_arcmin(sky_indices: Integers) -> float:
+    """A reach that holds about 80 sources where most of a catalogue lies, from its order-29 indices."""
+    indices = np.sort(sky_indices[sky_indices >= 0])
+    if len(indices) <= 2 * _RUN:
+        return USUAL_REACH_ARCMIN
+    # Cells have equal areas, so the indices that a run of sources spans measure the area that it takes up.
+    area_each_deg2 = (
+        np.median(indices[_RUN:] - indices[:-_RUN]) * healpix.cell_area_deg2(healpix.MAX_ORDER) / _RUN
+    )
+    return float(np.clip(5 * 60 * np.sqrt(area_each_deg2), MIN_REACH_ARCMIN, MAX_REACH_ARCMIN))

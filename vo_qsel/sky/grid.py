@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from vo_qsel.errors import LimitError
 from vo_qsel.parallel import over_rows
-from vo_qsel.sky.sphere import Floats, Integers, is_position
+from vo_qsel.sky.sphere import Floats, Integers, Mask, is_position
 
-MAX_SOURCES = 2**31 - 1
+MAX_SOURCES = 500_000_000  # Slots are counted in 32 bits.
 CHUNK_ROWS = 1 << 16
+BLOCK_ROWS = 512
 RA, DEC, ROW = 0, 1, 2
 
+_OWNER, _FIRST, _STOP = 0, 1, 2
 _SMALLEST_CELL_DEG = 1e-8
 
 
@@ -56,7 +58,7 @@ def _zone_layout(zone: int, zones_per_deg: float, cells_per_deg: float) -> tuple
 
 
 @njit(cache=True, nogil=True)
-def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: Integers) -> None:
+def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: NDArray[np.int32]) -> None:
     for row in range(len(slots)):
         if is_position(ra_deg[row], dec_deg[row]):
             zone = int((dec_deg[row] + 90.0) * grid.zones_per_deg)
@@ -67,7 +69,7 @@ def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: Integers) ->
 
 
 @njit(cache=True, nogil=True)
-def _count_places(slots: Integers, starts: NDArray[np.int32]) -> None:
+def _count_places(slots: NDArray[np.int32], starts: NDArray[np.int32]) -> None:
     """A counting sort: turn each row's slot into its place in the sorted order."""
     for row in range(len(slots)):
         starts[slots[row]] += 1
@@ -79,7 +81,7 @@ def _count_places(slots: Integers, starts: NDArray[np.int32]) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _put(ra_deg: Floats, dec_deg: Floats, first_row: int, places: Integers, sources: Floats) -> None:
+def _put(ra_deg: Floats, dec_deg: Floats, first_row: int, places: NDArray[np.int32], sources: Floats) -> None:
     for row in range(len(places)):
         place = places[row]
         sources[place, RA] = in_circle(ra_deg[row])
@@ -95,7 +97,7 @@ def build_grid(ra_deg: Floats, dec_deg: Floats, height_deg: float, width_deg: fl
     n_slots = 1 << max((2 * n_rows).bit_length(), 4)
     per_deg = (1 / max(size, _SMALLEST_CELL_DEG) for size in (height_deg, width_deg))
     grid = Grid(np.empty((n_rows, 3)), np.zeros(n_slots + 1, np.int32), n_slots - 1, *per_deg)
-    slots = np.empty(n_rows, np.int64)
+    slots = np.empty(n_rows, np.int32)
     over_rows(
         lambda rows: _find_slots(ra_deg[rows], dec_deg[rows], grid, slots[rows]), n_rows, 4 * CHUNK_ROWS
     )
@@ -141,10 +143,69 @@ def gather(
     return count
 
 
+@njit(cache=True, nogil=True)
+def _half_sides(dec: float, radius_deg: float) -> tuple[float, float]:
+    """Half the width in RA, and half the height, of a box that holds the whole of a cone."""
+    radius = radius_deg + 1e-12
+    return min(radius / max(least_cosine(abs(dec) + radius), 1e-300), 360.0), radius
+
+
 @njit(cache=True, nogil=True, inline="always")
 def gather_around(grid: Grid, ra: float, dec: float, radius_deg: float, found: Integers, most: int) -> int:
     """`gather` in a box that holds the whole of a cone."""
-    radius = radius_deg + 1e-12
-    cosine = least_cosine(abs(dec) + radius)
-    half_width = radius / cosine if radius < 179.0 * cosine else 360.0
-    return gather(grid, ra - half_width, ra + half_width, dec - radius, dec + radius, found, most)
+    width, height = _half_sides(dec, radius_deg)
+    return gather(grid, ra - width, ra + width, dec - height, dec + height, found, most)
+
+
+class Scratch(NamedTuple):
+    """Room for one thread's searches."""
+
+    found: Integers
+    runs: Integers
+    promising: Mask
+
+
+def scratch(most: int) -> Scratch:
+    return Scratch(
+        np.empty(most, np.int64), np.empty((3, 2 * BLOCK_ROWS + 1), np.int64), np.empty(BLOCK_ROWS, bool)
+    )
+
+
+@njit(cache=True, nogil=True)
+def screen(grid: Grid, ra: Floats, dec: Floats, radius_deg: float, space: Integers, promising: Mask) -> None:
+    """Mark which of a block of positions `gather_around` might find something for. The rest need no search.
+
+    A search mostly waits for memory. These loops have no branch that depends on what they read, so the
+    processor fetches for many rows at once, and the searches that follow find their sources in its cache.
+    """
+    n_runs = 0
+    for row in range(len(ra)):
+        width, height = _half_sides(dec[row], radius_deg)
+        west, east = ra[row] - width, ra[row] + width
+        promising[row] = False
+        if not (west >= 0.0 and east < 360.0 and abs(dec[row]) + height < 90.0):
+            promising[row] = is_position(ra[row], dec[row])
+            continue
+        low_zone = int((dec[row] - height + 90.0) * grid.zones_per_deg)
+        high_zone = int((dec[row] + height + 90.0) * grid.zones_per_deg)
+        for upper in range(2):
+            first, scale = _zone_layout(low_zone + upper, grid.zones_per_deg, grid.cells_per_deg)
+            slot = first + int(west * scale) & grid.slot_mask
+            stop = slot + int(east * scale) - int(west * scale) + 1
+            promising[row] |= (stop > grid.slot_mask) | (high_zone > low_zone + 1)
+            space[_OWNER, n_runs], space[_FIRST, n_runs] = row, slot
+            space[_STOP, n_runs] = min(stop, grid.slot_mask + 1)
+            n_runs += low_zone + upper <= high_zone
+    n_filled = 0
+    for run in range(n_runs):
+        first, stop = grid.starts[space[_FIRST, run]], grid.starts[space[_STOP, run]]
+        space[_OWNER, n_filled], space[_FIRST, n_filled], space[_STOP, n_filled] = (
+            space[_OWNER, run],
+            first,
+            stop,
+        )
+        n_filled += first < stop
+    for run in range(n_filled):
+        row, first, last = space[_OWNER, run], space[_FIRST, run], space[_STOP, run] - 1
+        nearest = min(abs(grid.sources[first, DEC] - dec[row]), abs(grid.sources[last, DEC] - dec[row]))
+        promising[row] |= (nearest <= radius_deg + 2e-12) | (last - first > 1)

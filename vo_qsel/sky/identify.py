@@ -1,5 +1,7 @@
 """Finding each source's counterpart in another survey, with the probability that it is the same object."""
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +11,9 @@ from numpy.typing import NDArray
 from vo_qsel.errors import InputError
 from vo_qsel.sky import likelihood
 from vo_qsel.sky.astrometry import Astrometry, Defaults, meetings
-from vo_qsel.sky.choosing import Side, favourites
+from vo_qsel.sky.choosing import choose
 from vo_qsel.sky.coverage import MARGIN_IN_REACHES
-from vo_qsel.sky.density import density_margin_arcmin, local_density
+from vo_qsel.sky.density import USUAL_REACH_ARCMIN, density_margin_arcmin, local_density
 from vo_qsel.sky.pairs import Neighbours, check_radius
 from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Floats, Integers, Mask
 
@@ -62,11 +64,11 @@ def identify(
     other: pa.Table,
     *,
     radius_arcsec: float,
-    reach_arcmin: float = 6.0,
+    reach_arcmin: float = USUAL_REACH_ARCMIN,
     counterpart_fraction: float = 0.5,
     primary_defaults: Defaults = _UNSTATED,
     other_defaults: Defaults = _UNSTATED,
-    systematic_arcsec: float = 0.1,
+    systematic_arcsec: float = likelihood.SYSTEMATIC_ARCSEC,
 ) -> Identification:
     """Identify each primary row, on its own, among the other table's sources.
 
@@ -92,8 +94,7 @@ def identify(
     fit = likelihood.offsets(own, theirs, met)
     density = local_density(own.ra[rows], own.dec[rows], theirs.ra, theirs.dec, reach_arcmin)
     odds = likelihood.odds_alone(fit, density, counterpart_fraction, radius_arcsec, systematic_arcsec)
-    side = Side(theirs.ra, theirs.dec, other)
-    best = favourites(rows, len(primary), partners, side, -fit.log_density(systematic_arcsec))
+    best = choose(met.pairs, own.side, theirs.side, "best1", -fit.log_density(systematic_arcsec))
     matched = rows[best]
 
     def per_row(values: NDArray, otherwise: float) -> NDArray:
@@ -111,21 +112,25 @@ def identify(
     )
 
 
+def shifted(ra: Floats, dec: Floats, radius_arcsec: float) -> Iterator[tuple[Floats, Floats]]:
+    """Two copies of the positions, ten radii to the north and to the south: clear of their own counterparts."""
+    shift_deg = min(_SHIFT_IN_RADII * radius_arcsec / ARCSEC_PER_DEG, 90)
+    for pole in (90, -90):
+        new_ra, new_dec = ra, dec + math.copysign(shift_deg, pole)
+        past = np.flatnonzero(new_dec > pole if pole > 0 else new_dec < pole)
+        if len(past := past[np.abs(dec[past]) <= 90]):
+            new_ra = ra.copy()
+            new_ra[past] += 180
+            new_dec[past] = 2 * pole - new_dec[past]
+        yield new_ra, new_dec
+
+
 def chance_matches(
     ra: Floats, dec: Floats, other_ra: Floats, other_dec: Floats, radius_arcsec: float
 ) -> NDArray[np.float32]:
-    """For each position, the share of two copies, shifted ten radii north and south, that find a source."""
+    """For each position, the share of its `shifted` copies that find a source."""
     neighbours = Neighbours(other_ra, other_dec, radius_arcsec)
-    shift_deg = min(_SHIFT_IN_RADII * radius_arcsec / ARCSEC_PER_DEG, 90)
-    chance = np.zeros(len(ra), np.float32)
-    for sign in (1, -1):
-        shifted = dec + sign * shift_deg
-        found = neighbours.any_near(ra, shifted)
-        past = np.flatnonzero(shifted > 90 if sign > 0 else shifted < -90)
-        past = past[np.abs(dec[past]) <= 90]
-        found[past] = neighbours.any_near(ra[past] + 180, sign * 180 - shifted[past])
-        chance += found
-    return chance / 2
+    return np.mean([neighbours.any_near(*copy) for copy in shifted(ra, dec, radius_arcsec)], 0, np.float32)
 
 
 def false_match_rate(n_rows: int, n_matched: int, n_by_chance: float) -> float:

@@ -11,6 +11,9 @@ import numpy as np
 from vo_qsel.sky.astrometry import Astrometry, Meetings
 from vo_qsel.sky.sphere import Floats, Integers
 
+SYSTEMATIC_ARCSEC = 0.1
+"""How far the frames of surveys such as SDSS and 2MASS disagree, beyond their stated errors."""
+
 _LEAST_VARIANCE_ARCSEC2 = 1e-12
 
 

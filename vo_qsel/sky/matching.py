@@ -68,4 +68,4 @@ def _nearest(left: Side, right: Side, radius_arcsec: float, find: str) -> Pairs:
         neighbours = Neighbours(right_ra, right.dec, radius_arcsec)
     pairs = neighbours.pairs(left_ra, left.dec)
     chosen = choose(pairs, left, right, find, pairs.sep_arcsec)
-    return joined([*settled, pairs if chosen.all() else pairs.take(chosen)])
+    return joined([*settled, pairs.thinned(chosen)])

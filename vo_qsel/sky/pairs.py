@@ -8,7 +8,20 @@ from numpy.typing import ArrayLike
 
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.parallel import over_rows
-from vo_qsel.sky.grid import CHUNK_ROWS, DEC, RA, ROW, Grid, build_grid, gather_around, in_circle
+from vo_qsel.sky.grid import (
+    BLOCK_ROWS,
+    CHUNK_ROWS,
+    DEC,
+    RA,
+    ROW,
+    Grid,
+    Scratch,
+    build_grid,
+    gather_around,
+    in_circle,
+    scratch,
+    screen,
+)
 from vo_qsel.sky.sphere import (
     ARCSEC_PER_DEG,
     ROUNDING_DEG,
@@ -17,7 +30,6 @@ from vo_qsel.sky.sphere import (
     Mask,
     arc_deg,
     frozen,
-    is_position,
 )
 
 MAX_RADIUS_ARCSEC = 180 * ARCSEC_PER_DEG
@@ -38,6 +50,11 @@ class Pairs(NamedTuple):
     def take(self, which: Integers | Mask) -> "Pairs":
         return Pairs(self.left[which], self.right[which], self.sep_arcsec[which])
 
+    def thinned(self, keep: Mask) -> "Pairs":
+        """`take`, but in place, which spares the time to map new memory. These pairs are spent."""
+        count = _close_gaps(self, keep)
+        return Pairs(*(column[:count] for column in self))
+
     def swapped(self) -> "Pairs":
         return Pairs(self.right, self.left, self.sep_arcsec)
 
@@ -46,6 +63,16 @@ class Pairs(NamedTuple):
         if (self.left[1:] > self.left[:-1]).all():
             return self
         return self.take(np.argsort(self.left * (self.right.max() + 1) + self.right, kind="stable"))
+
+
+@njit(cache=True, nogil=True)
+def _close_gaps(pairs: Pairs, keep: Mask) -> int:
+    left, right, sep_arcsec = pairs
+    count = 0
+    for pair in range(len(keep)):
+        left[count], right[count], sep_arcsec[count] = left[pair], right[pair], sep_arcsec[pair]
+        count += keep[pair]
+    return count
 
 
 def joined(parts: list[Pairs]) -> Pairs:
@@ -71,52 +98,51 @@ def check_radius(radius_arcsec: float) -> None:
 
 @njit(cache=True, nogil=True)
 def _find_pairs(
-    grid: Grid,
-    ra: Floats,
-    dec: Floats,
-    start: int,
-    stop: int,
-    radius: float,
-    most: int,
-    found: Integers,
-    out: Pairs,
+    grid: Grid, ra: Floats, dec: Floats, start: int, stop: int, radius: float, room: Scratch, out: Pairs
 ) -> tuple[int, int]:
     """Fill ``out`` until the rows end or it is full; give the next row and the number of pairs."""
+    found, runs, promising = room
     count = 0
-    for row in range(start, stop):
-        if not is_position(ra[row], dec[row]):
-            continue
-        own_ra = in_circle(ra[row])
-        n_found = gather_around(grid, own_ra, dec[row], radius, found, most)
-        if count + n_found > len(out.left):
-            return row, count
-        for candidate in range(n_found):
-            place = found[candidate]
-            arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
-            if arc <= radius + ROUNDING_DEG:
+    for block in range(start, stop, BLOCK_ROWS):
+        end = min(block + BLOCK_ROWS, stop)
+        screen(grid, ra[block:end], dec[block:end], radius, runs, promising)
+        for row in range(block, end):
+            if not promising[row - block]:
+                continue
+            own_ra = in_circle(ra[row])
+            n_found = gather_around(grid, own_ra, dec[row], radius, found, len(found))
+            if count + n_found > len(out.left):
+                return row, count
+            for candidate in range(n_found):
+                place = found[candidate]
+                arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
                 out.left[count] = row
                 out.right[count] = int(grid.sources[place, ROW])
                 out.sep_arcsec[count] = arc * ARCSEC_PER_DEG
-                count += 1
+                count += arc <= radius + ROUNDING_DEG
     return stop, count
 
 
 @njit(cache=True, nogil=True)
-def _find_any(grid: Grid, ra: Floats, dec: Floats, radius: float, found: Integers, out: Mask) -> None:
-    for row in range(len(out)):
-        out[row] = False
-        tried, most = 0, 4
-        while is_position(ra[row], dec[row]):
-            own_ra = in_circle(ra[row])
-            n_found = gather_around(grid, own_ra, dec[row], radius, found, most)
-            while tried < n_found and not out[row]:
-                place = found[tried]
-                arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
-                out[row] = arc <= radius + ROUNDING_DEG
-                tried += 1
-            if out[row] or n_found < most:
-                break
-            most *= 8
+def _find_any(grid: Grid, ra: Floats, dec: Floats, radius: float, room: Scratch, out: Mask) -> None:
+    found, runs, promising = room
+    for block in range(0, len(out), BLOCK_ROWS):
+        end = min(block + BLOCK_ROWS, len(out))
+        screen(grid, ra[block:end], dec[block:end], radius, runs, promising)
+        for row in range(block, end):
+            is_near, tried, most = False, 0, 4
+            while promising[row - block]:  # Look at a few sources first: one is enough.
+                own_ra = in_circle(ra[row])
+                n_found = gather_around(grid, own_ra, dec[row], radius, found, most)
+                while tried < n_found and not is_near:
+                    place = found[tried]
+                    arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
+                    is_near = arc <= radius + ROUNDING_DEG
+                    tried += 1
+                if is_near or n_found < most:
+                    break
+                most *= 8
+            out[row] = is_near
 
 
 class Neighbours:
@@ -135,9 +161,7 @@ class Neighbours:
         out = np.empty(len(ra), bool)
 
         def search(rows: slice) -> None:
-            _find_any(
-                self.grid, ra[rows], dec[rows], self.radius_deg, np.empty(self.n_rows, np.int64), out[rows]
-            )
+            _find_any(self.grid, ra[rows], dec[rows], self.radius_deg, scratch(self.n_rows), out[rows])
 
         over_rows(search, len(ra), CHUNK_ROWS)
         return out
@@ -184,15 +208,17 @@ class Neighbours:
 
     def _search(self, ra: Floats, dec: Floats, rows: slice, most: int, room: int) -> tuple[Pairs, int]:
         """The pairs of as many of the rows as there is room for (at least one), and the next row."""
-        found = np.empty(most, np.int64)
+        space = scratch(most)
         for size in (min(room, most * (rows.stop - rows.start)), most):
             out = Pairs(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size))
             next_row, count = _find_pairs(
-                self.grid, ra, dec, rows.start, rows.stop, self.radius_deg, most, found, out
+                self.grid, ra, dec, rows.start, rows.stop, self.radius_deg, space, out
             )
             if next_row > rows.start:
                 break
-        return Pairs(*(column[:count].copy() for column in out)), next_row
+        return Pairs(
+            *(column[:count] if 4 * count > size else column[:count].copy() for column in out)
+        ), next_row
 
     def _check_count(self, n_pairs: float, limit: int) -> None:
         if n_pairs > limit:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from vo_qsel.sky.grid import DEC, RA, ROW
 from vo_qsel.sky.pairs import Neighbours
-from vo_qsel.sky.sphere import Integers
+from vo_qsel.sky.sphere import Integers, frozen
 
 
 @njit(cache=True, nogil=True)
@@ -21,7 +21,7 @@ def _first_of_group(earlier: Integers, row: int) -> int:
 def _label(left: Integers, right: Integers, labels: Integers) -> None:
     """Union-find, in which each row points to an earlier one of its group; then number the groups."""
     for pair in range(len(left)):
-        if left[pair] < right[pair]:
+        if left[pair] != right[pair]:
             one, other = _first_of_group(labels, left[pair]), _first_of_group(labels, right[pair])
             labels[max(one, other)] = min(one, other)
     n_groups = 0
@@ -31,6 +31,13 @@ def _label(left: Integers, right: Integers, labels: Integers) -> None:
             n_groups += 1
         else:
             labels[row] = labels[labels[row]]
+
+
+def linked_groups(one: Integers, other: Integers, n_items: int) -> Integers:
+    """Number the groups into which links join items, from 0 in order of first appearance."""
+    labels = np.arange(n_items)
+    _label(frozen(one, np.int64), frozen(other, np.int64), labels)
+    return labels
 
 
 def group_labels(ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) -> Integers:
@@ -43,6 +50,4 @@ def group_labels(ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) ->
     pairs = neighbours.pairs(
         sources[:, RA], sources[:, DEC]
     )  # In the grid's own order, memory is read in order.
-    labels = np.arange(len(sources))
-    _label(sources[pairs.left, ROW].astype(np.int64), pairs.right, labels)
-    return labels
+    return linked_groups(sources[pairs.left, ROW].astype(np.int64), pairs.right, len(sources))

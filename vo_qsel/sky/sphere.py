@@ -54,6 +54,10 @@ def arc_deg(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
         along = min(along, 360.0 - along)
     cosines = cos_dec(dec1) * cos_dec(dec2)
     half = math.pi / 360
+    if along < 0.02 and abs(dec1 - dec2) < 0.02:  # Two terms of each series are then exact, and much quicker.
+        north, east = (half * (dec1 - dec2)) ** 2, (half * along) ** 2
+        haversine = north * (1 - north / 3) + cosines * east * (1 - east / 3)
+        return math.sqrt(haversine) * (1 + haversine / 6) / half
     haversine = math.sin(half * abs(dec1 - dec2)) ** 2 + cosines * math.sin(half * along) ** 2
     if not haversine > 0.5:
         return math.asin(math.sqrt(haversine)) / half

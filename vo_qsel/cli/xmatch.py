@@ -1,0 +1,129 @@
+"""``vo-qsel xmatch``."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vo_qsel.cli.terminal import as_mapping
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("first", metavar="FILE1", type=_FILE)
+@click.argument("second", metavar="FILE2", type=_FILE)
+@click.option(
+    "-o", "--output", required=True, type=click.Path(path_type=Path), help="The format follows the ending."
+)
+@click.option(
+    "--radius",
+    "radius_arcsec",
+    metavar="ARCSEC",
+    type=float,
+    default=2.0,
+    show_default=True,
+    help="The largest separation.",
+)
+@click.option(
+    "--find",
+    type=click.Choice(["best", "best1", "best2", "all"], case_sensitive=False),
+    default="best",
+    show_default=True,
+    help="One to one; the best for each row of FILE1; for each row of FILE2; or every pair.",
+)
+@click.option(
+    "--join",
+    type=click.Choice(["inner", "left"], case_sensitive=False),
+    default="inner",
+    show_default=True,
+    help="left also keeps the rows of FILE1 that match nothing.",
+)
+@click.option(
+    "--column1",
+    "columns1",
+    metavar="OURS=YOURS",
+    multiple=True,
+    callback=as_mapping,
+    help="Name a column of FILE1, as in ra=RAJ2000 or pos_err=sigma. Repeatable.",
+)
+@click.option(
+    "--column2",
+    "columns2",
+    metavar="OURS=YOURS",
+    multiple=True,
+    callback=as_mapping,
+    help="The same for FILE2.",
+)
+@click.option(
+    "--motion/--no-motion",
+    default=True,
+    help="Apply proper motions where both tables have epochs.  [default: motion]",
+)
+@click.option("--epoch1", metavar="YEAR", type=float, help="The epoch of FILE1's rows that state none.")
+@click.option("--epoch2", metavar="YEAR", type=float, help="The same for FILE2.")
+@click.option(
+    "-p",
+    "--probabilities",
+    is_flag=True,
+    help="Add p_match and rivals, choose by probability instead of distance, and estimate the false-match rate. Each option below implies it.",
+)
+@click.option(
+    "--error1",
+    "error1_arcsec",
+    metavar="ARCSEC",
+    type=float,
+    help="The 1-sigma error on each axis of FILE1's rows that state none.",
+)
+@click.option("--error2", "error2_arcsec", metavar="ARCSEC", type=float, help="The same for FILE2.")
+@click.option(
+    "--systematic",
+    "systematic_arcsec",
+    metavar="ARCSEC",
+    type=float,
+    help="An error added to every pair.  [default: fitted]",
+)
+@click.option(
+    "--fraction",
+    metavar="F",
+    type=float,
+    help="The prior share of rows that have a counterpart.  [default: fitted]",
+)
+def xmatch(first: Path, second: Path, output: Path, **options: Any) -> None:
+    """Match two tables by position, and write them side by side."""
+    from vo_qsel.parallel import in_threads
+    from vo_qsel.sky.crossmatch import crossmatch
+    from vo_qsel.tables.metadata import TableInfo
+    from vo_qsel.tables.reading import read_table
+    from vo_qsel.tables.writing import check_output, write_table
+
+    check_output(output)
+    if output.exists() and (output.samefile(first) or output.samefile(second)):
+        raise click.UsageError(f"{output} is one of the tables to be matched. Give -o another file.")
+    matched = crossmatch(*in_threads(read_table, [first, second]), **options)
+    write_table(matched, output)
+    for line in _summary(TableInfo.of(matched.schema).provenance, first, second):
+        click.echo(line)
+    click.echo(f"Wrote {len(matched):,} rows to {output}")
+
+
+def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
+    for number, path in enumerate(paths, 1):
+        rows, matched, unplaced = (
+            int(facts[f"{count}_{number}"]) for count in ("rows", "matched", "no_position")
+        )
+        lost = f", {unplaced:,} with no usable position" if unplaced else ""
+        yield f"{path.name}: {rows:,} rows, {matched:,} matched{lost} ({facts[f'columns_{number}']})"
+    yield f"{int(facts['pairs']):,} pairs within {facts['radius_arcsec']} arcsec ({facts['find']})"
+    if "proper_motions" in facts:
+        unknown = int(facts.get("pairs_motion_unknown", 0))
+        yield f"Proper motions {facts['proper_motions']}" + (
+            f"; {unknown:,} pairs are flagged motion_unknown" if unknown else ""
+        )
+    if "false_match_rate" in facts:
+        yield f"Counterpart fraction {facts['counterpart_fraction']}, systematic error {facts['systematic_arcsec']} arcsec"
+        yield f"By shifting positions, about {float(facts['false_match_rate']):.2%} of the pairs are there by chance"
+
+
+COMMANDS: list[click.Command] = [xmatch]

@@ -1,0 +1,77 @@
+"""Putting matched rows of two tables side by side."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vo_qsel.parallel import in_threads
+from vo_qsel.sky.pairs import Pairs
+from vo_qsel.sky.sphere import Mask
+from vo_qsel.tables.declared import declared_table
+from vo_qsel.tables.metadata import ColumnInfo
+from vo_qsel.tables.names import unique_names
+
+JOINS = ("inner", "left")
+
+
+def side_by_side(
+    left: pa.Table,
+    right: pa.Table,
+    pairs: Pairs,
+    pair_columns: Mapping[str, NDArray],
+    join: str,
+    left_has_position: Mask,
+    motion_unknown: Mask | None,
+) -> pa.Table:
+    """A row for each pair, which come in left order, and in a left join one for each left row that is in none."""
+    left_rows, right_rows = pairs.left, pa.array(pairs.right)
+    columns = {
+        name: pa.array(values) for name, values in {"sep_arcsec": pairs.sep_arcsec, **pair_columns}.items()
+    }
+    flags = np.zeros(len(left_rows), np.int8) if motion_unknown is None else motion_unknown.astype(np.int8)
+    if join == "left":
+        n_pairs = np.bincount(pairs.left, minlength=len(left))
+        left_rows = np.repeat(np.arange(len(left)), np.maximum(n_pairs, 1))
+        is_pair = n_pairs[left_rows] > 0
+        pair_numbers = pa.array(np.cumsum(is_pair) - 1, mask=~is_pair)
+        right_rows = right_rows.take(pair_numbers)
+        columns = {name: values.take(pair_numbers) for name, values in columns.items()}
+        pair_flags, flags = flags, np.where(left_has_position[left_rows], 0, 2)
+        flags[is_pair] = pair_flags
+    if join == "left" or motion_unknown is not None:
+        columns["match_flags"] = pa.array([None, "motion_unknown", "no_position"]).take(flags)
+    added = declared_table(columns)
+
+    sources = [(column, left_rows) for column in left.columns] + [
+        (column, right_rows) for column in right.columns
+    ]
+    taken = list(in_threads(lambda source: source[0].take(source[1]), sources))
+    return pa.Table.from_arrays(
+        [*taken, *added.columns], schema=_schema(left.schema, right.schema, added.schema)
+    )
+
+
+def _schema(left: pa.Schema, right: pa.Schema, added: pa.Schema) -> pa.Schema:
+    """Names that two of the three have, in any letter case, end in _1 on the left and _2 on the right."""
+    counts = Counter(
+        name for schema in (left, right, added) for name in {name.lower() for name in schema.names}
+    )
+    names = [
+        name + suffix if counts[name.lower()] > 1 else name
+        for schema, suffix in ((left, "_1"), (right, "_2"))
+        for name in schema.names
+    ]
+    names = unique_names(added.names + names)[len(added) :]
+    fields = [*left, *map(_secondary, right)]
+    return pa.schema([*(field.with_name(name) for field, name in zip(fields, names, strict=True)), *added])
+
+
+def _secondary(field: pa.Field) -> pa.Field:
+    """A table has one main position and one main id: the left table's."""
+    info = ColumnInfo.of(field)
+    return replace(info, ucd=re.sub(r";meta\.main\b|_MAIN$", "", info.ucd)).field(field.name, field.type)
