@@ -1,0 +1,184 @@
+"""The server as a client of the desktop's hub."""
+
+import urllib.request
+
+import pyarrow as pa
+import pytest
+
+from tests.samp.desktop import eventually
+from tests.samp.tools import FIRST_ID, Tool, photometry, running_hub
+from vo_qsel.errors import SampError
+from vo_qsel.samp import inbox
+from vo_qsel.samp import plugin as plugin_module
+from vo_qsel.samp.plugin import HIGHLIGHT, SELECT, Plugin
+from vo_qsel.samp.sending import LOAD, POINT_AT, send_run
+from vo_qsel.tables.writing import write_table
+
+
+@pytest.fixture(autouse=True)
+def quick_to_notice(monkeypatch):
+    monkeypatch.setattr(plugin_module, "_LOOK_FOR_HUB_S", 0.05)
+
+
+@pytest.fixture
+def plugin(hub, store):
+    with Plugin(store, offline=True) as plugin:
+        eventually(lambda: plugin.is_connected)
+        yield plugin
+
+
+@pytest.fixture
+def topcat(hub):
+    with Tool("topcat") as tool:
+        yield tool
+
+
+@pytest.fixture
+def offer(tmp_path):
+    """The parameters with which a tool would send a table."""
+
+    def offered(table=None, name="/data/my field.vot", ending="vot"):
+        path = tmp_path / f"offered.{ending}"
+        write_table(photometry() if table is None else table, path)
+        return {"url": path.as_uri(), "name": name, "table-id": "theirs"}
+
+    return offered
+
+
+def finished(plugin):
+    return eventually(
+        lambda: next((item for item in plugin.inbox.items() if item.stage in ("done", "failed")), None)
+    )
+
+
+def test_it_joins_a_hub_that_starts_later_and_joins_again_after_a_restart(lock_file, store):
+    with Plugin(store) as plugin:
+        for _ in range(2):
+            eventually(lambda: not plugin.is_connected)
+            with pytest.raises(SampError, match="No SAMP hub is running"):
+                plugin.point_at(0, 0)
+            with running_hub(), Tool("topcat") as topcat:
+                eventually(lambda: [client.name for client in plugin.clients] == ["topcat"])
+                (ours,) = topcat.client.get_subscribed_clients(LOAD)
+                metadata = topcat.client.get_metadata(ours)
+                assert metadata["samp.name"] == "vo-qsel"
+                with urllib.request.urlopen(metadata["samp.icon.url"]) as icon:
+                    assert icon.read().startswith(b"\x89PNG")
+
+
+def test_it_does_not_hand_out_its_environment(plugin, topcat):
+    assert topcat.client.get_subscribed_clients("client.env.get") == {}
+
+
+@pytest.mark.parametrize(("mtype", "ending"), [(LOAD, "vot"), ("table.load.fits", "fits")])
+def test_a_table_waits_for_a_click_and_goes_back_to_its_sender_alone(
+    plugin, topcat, store, offer, mtype, ending
+):
+    with Tool("Aladin") as bystander:
+        assert topcat.tell_plugin(mtype, offer(ending=ending))["samp.status"] == "samp.ok"
+        (item,) = plugin.inbox.items()
+        assert (item.stage, item.n_rows, store.runs()) == ("waiting", 12, [])
+
+        plugin.inbox.accept(item.id)
+        plugin.inbox.accept(item.id)
+        params, table = topcat.received()
+        assert params["name"] == "my_field_classified"
+        assert list(table["my_id"]) == [FIRST_ID + row for row in range(12)]
+        assert list(table["p_qso"] > 0.5) == [True, False] * 6
+        assert topcat.heard(SELECT) == {
+            "table-id": params["table-id"],
+            "row-list": ["0", "2", "4", "6", "8", "10"],
+        }
+        assert finished(plugin).message.endswith("Likely quasars among them: 6.")
+        assert [run.name for run in store.runs()] == ["my_field"]
+        assert bystander.documents.empty()
+
+
+def test_with_auto_classify_no_click_is_needed_and_names_do_not_clash(hub, topcat, store, offer):
+    with Plugin(store, auto_classify=True, offline=True) as plugin:
+        eventually(lambda: plugin.is_connected)
+        for name in ("my_field_classified", "my_field_2_classified"):
+            topcat.tell_plugin(LOAD, offer())
+            assert topcat.received()[0]["name"] == name
+            topcat.heard(SELECT)
+
+
+def test_it_never_reacts_to_its_own_tables(plugin, topcat, run, offer):
+    report = send_run(run)
+    assert [each.client.name for each in report.deliveries] == ["topcat"]
+    topcat.tell_plugin(LOAD, offer() | {"table-id": report.table_id})
+    response = topcat.tell_plugin(LOAD, offer(run.candidates().slice(1)))
+    assert "vo-qsel made this table" in response["samp.error"]["samp.errortxt"]
+    assert plugin.inbox.items() == []
+
+
+def test_a_table_that_cannot_be_had_or_classified_gives_the_reason(
+    plugin, topcat, offer, tmp_path, monkeypatch
+):
+    def refusal(params):
+        return topcat.tell_plugin(LOAD, params)["samp.error"]["samp.errortxt"]
+
+    assert "No such file" in refusal({"url": (tmp_path / "gone.vot").as_uri()})
+    assert "only http, https and file URLs" in refusal({})
+    topcat.tell_plugin(LOAD, offer(pa.table({"colour": ["red"]})))
+    plugin.inbox.accept(plugin.inbox.items()[0].id)
+    item = finished(plugin)
+    assert item.stage == "failed"
+    assert "colour" in item.message
+    monkeypatch.setattr(plugin_module, "LARGEST_TABLE_MB", 0)
+    assert "holds more than 0 MB" in refusal(offer())
+
+
+def test_the_run_is_kept_if_its_sender_has_left(plugin, store, offer):
+    with Tool("topcat") as topcat:
+        topcat.tell_plugin(LOAD, offer())
+    plugin.inbox.accept(plugin.inbox.items()[0].id)
+    assert "topcat has left the SAMP hub" in finished(plugin).message
+    assert store.run("my_field").table.n_rows == 12
+
+
+def test_unwanted_broadcasts_do_not_pile_up(plugin, topcat, offer):
+    for number in range(inbox.KEPT + 2):
+        topcat.tell_plugin(LOAD, offer(name=str(number)))
+    assert [item.name for item in plugin.inbox.items()] == ["6", "5", "4", "3", "2"]
+
+
+@pytest.mark.parametrize("sender", ["page", "command line"])
+def test_rows_are_linked_both_ways(plugin, topcat, run, sender):
+    report = plugin.send(run, run.candidates(), None) if sender == "page" else send_run(run)
+    row_ids = topcat.received()[1]["row_id"].tolist()
+    assert row_ids != sorted(row_ids)
+
+    plugin.highlight(run, row_ids[4])
+    assert topcat.heard(HIGHLIGHT) == {"table-id": report.table_id, "row": "4"}
+    plugin.select(run, [row_ids[5], row_ids[1], 999])
+    assert topcat.heard(SELECT) == {"table-id": report.table_id, "row-list": ["1", "5"]}
+    plugin.point_at(180.5, -0.25)
+    assert topcat.heard(POINT_AT) == {"ra": "180.5000000", "dec": "-0.2500000"}
+
+    topcat.tell_plugin(HIGHLIGHT, {"table-id": report.table_id, "row": "2"})
+    topcat.tell_plugin(SELECT, {"table-id": report.table_id, "row-list": ["0", "3"]})
+    topcat.tell_plugin(POINT_AT, {"ra": "10.5", "dec": "-3"})
+    topcat.tell_plugin(HIGHLIGHT, {"table-id": "another table", "row": "0"})
+    assert [event.details for event in plugin.events()] == [
+        {"run": "twelve", "row_ids": [row_ids[2]]},
+        {"run": "twelve", "row_ids": [row_ids[0], row_ids[3]]},
+        {"ra": 10.5, "dec": -3.0},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mtype", "params", "words"),
+    [
+        (HIGHLIGHT, {"row": "-1"}, "from 0 to 5"),
+        (HIGHLIGHT, {}, "from 0 to 5"),
+        (SELECT, {"row-list": ["0", "6"]}, "from 0 to 5"),
+        (POINT_AT, {"ra": "nan", "dec": "0"}, "decimal degrees"),
+        (POINT_AT, {"ra": "1"}, "decimal degrees"),
+    ],
+)
+def test_a_malformed_message_is_refused_in_words(plugin, topcat, run, mtype, params, words):
+    report = plugin.send(run, run.candidates(), "topcat")
+    response = topcat.tell_plugin(mtype, {"table-id": report.table_id} | params)
+    assert words in response["samp.error"]["samp.errortxt"]
+    assert plugin.events() == []

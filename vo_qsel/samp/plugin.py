@@ -1,0 +1,237 @@
+"""The server's seat on the desktop's hub: it classifies tables, and links their rows to the page."""
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vo_qsel.errors import InputError, NameTakenError, SampError
+from vo_qsel.samp import sending
+from vo_qsel.samp.fetching import fetch
+from vo_qsel.samp.hub import Client, Connection, Params, failure_text
+from vo_qsel.samp.inbox import Inbox, Received
+from vo_qsel.samp.links import Link, Links
+from vo_qsel.samp.outbox import Outbox
+from vo_qsel.samp.parcels import Parcel, label
+from vo_qsel.samp.sending import LOAD, POINT_AT, Report
+from vo_qsel.store.records import Run
+from vo_qsel.store.store import Store
+from vo_qsel.tables.reading import read_bytes
+
+HIGHLIGHT = "table.highlight.row"
+SELECT = "table.select.rowList"
+LARGEST_TABLE_MB = 512
+_LOOK_FOR_HUB_S = 1.0
+_OUR_COLUMNS = {"p_qso", "is_candidate", "qsel_flags"}
+
+
+class Event(NamedTuple):
+    """Something that a tool pointed out."""
+
+    serial: int
+    mtype: str
+    sender: str
+    details: dict[str, Any]
+    """``run`` and ``row_ids``, or ``ra`` and ``dec``."""
+
+
+class Plugin:
+    """While its ``with`` block lasts, stays on the hub whenever there is one.
+
+    Parameters
+    ----------
+    auto_classify
+        Classify each table as it arrives. Otherwise it waits in `inbox`, as it may have been a broadcast.
+    offline, catalogs
+        Where the surveys' rows come from, as in a recipe.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        auto_classify: bool = False,
+        offline: bool = False,
+        catalogs: Mapping[str, str] | None = None,
+    ) -> None:
+        self._store = store
+        self._auto_classify = auto_classify
+        self._offline = offline
+        self._catalogs = dict(catalogs or {})
+        self._connection: Connection | None = None
+        self._links = Links()
+        self._serials = itertools.count(1)
+        self._latest: dict[str, Event] = {}
+        self._closing = threading.Event()
+        self._stack = ExitStack()
+        self.clients: list[Client] = []
+        """The programs that load tables, as of the last second."""
+
+    def __enter__(self) -> "Plugin":
+        self._outbox = self._stack.enter_context(Outbox())
+        self.inbox = Inbox(self._classify)
+        self._stack.callback(self.inbox.close)
+        watcher = threading.Thread(target=self._stay_on_hub, name="samp-watcher", daemon=True)
+        watcher.start()
+        self._stack.callback(watcher.join)
+        self._stack.callback(self._closing.set)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
+    def _stay_on_hub(self) -> None:
+        handlers = {
+            LOAD: self._on_table,
+            "table.load.fits": self._on_table,
+            HIGHLIGHT: lambda sender, params: self._on_rows(HIGHLIGHT, sender, params, [params.get("row")]),
+            SELECT: lambda sender, params: self._on_rows(SELECT, sender, params, params.get("row-list")),
+            POINT_AT: self._on_position,
+            sending.SENT: self._on_sent,
+        }
+        while not self._closing.is_set():
+            with suppress(SampError), Connection(self._outbox.icon_url, handlers) as connection:
+                self._connection = connection
+                while not self._closing.is_set():
+                    # This fails once the hub has gone, or has restarted and no longer knows us.
+                    self.clients = sending.table_readers(connection)
+                    self._closing.wait(_LOOK_FOR_HUB_S)
+            self._connection, self.clients = None, []
+            self._closing.wait(_LOOK_FOR_HUB_S)
+
+    def _hub(self) -> Connection:
+        if (connection := self._connection) is None:
+            raise SampError("No SAMP hub is running. Start TOPCAT or Aladin, which run a hub, and try again.")
+        return connection
+
+    # From the page to the tools
+
+    def send(self, run: Run, table: pa.Table, to: str | None) -> Report:
+        """Send some of a run's sources, and link their rows."""
+        return self._send(run, table, label(run), sending.recipients(self._hub(), to))
+
+    def _send(self, run: Run, table: pa.Table, name: str, clients: Sequence[Client]) -> Report:
+        report = sending.send(self._hub(), self._outbox, Parcel.of(table, name), clients)
+        takers = frozenset(client.id for client in report.takers)
+        self._links.add(Link(report.table_id, run, table["row_id"].to_numpy(), takers))
+        return report
+
+    def point_at(self, ra_deg: float, dec_deg: float) -> None:
+        hub = self._hub()
+        for client in hub.clients(POINT_AT):
+            hub.notify(client, POINT_AT, {"ra": f"{ra_deg:.7f}", "dec": f"{dec_deg:.7f}"})
+
+    def highlight(self, run: Run, row_id: int) -> None:
+        hub = self._hub()
+        for client in hub.clients(HIGHLIGHT):
+            if (link := self._links.newest(run, client.id)) and (rows := link.rows_of([row_id])):
+                hub.notify(client, HIGHLIGHT, {"table-id": link.table_id, "row": rows[0]})
+
+    def select(self, run: Run, row_ids: Sequence[int]) -> None:
+        hub = self._hub()
+        for client in hub.clients(SELECT):
+            if link := self._links.newest(run, client.id):
+                hub.notify(client, SELECT, {"table-id": link.table_id, "row-list": link.rows_of(row_ids)})
+
+    # From the tools to the page
+
+    def events(self) -> list[Event]:
+        """The last highlight, selection and position, in the order in which they came."""
+        return sorted(self._latest.values())
+
+    def _record(self, mtype: str, sender: Client, **details: Any) -> None:
+        self._latest = self._latest | {mtype: Event(next(self._serials), mtype, sender.name, details)}
+
+    def _on_rows(self, mtype: str, sender: Client, params: Params, rows: Any) -> None:
+        link = self._links.of_table(params.get("table-id"))
+        if link is None:
+            return  # Tools broadcast these for every table, ours or not.
+        n_rows = len(link.row_ids)
+        if not isinstance(rows, list) or not all(str(row).isdecimal() and int(row) < n_rows for row in rows):
+            raise InputError(f"Row numbers must be from 0 to {n_rows - 1}.")
+        row_ids = link.row_ids[[int(row) for row in rows]]
+        self._record(mtype, sender, run=link.run.name, row_ids=row_ids.tolist())
+
+    def _on_position(self, sender: Client, params: Params) -> None:
+        try:
+            ra_deg, dec_deg = float(params["ra"]), float(params["dec"])
+        except (KeyError, TypeError, ValueError):
+            ra_deg = dec_deg = math.nan
+        if not (math.isfinite(ra_deg) and abs(dec_deg) <= 90):
+            raise InputError("ra and dec must be a position in decimal degrees.")
+        self._record(POINT_AT, sender, ra=ra_deg, dec=dec_deg)
+
+    def _on_sent(self, sender: Client, params: Params) -> None:
+        for run in self._store.runs():
+            if str(run.folder) == params.get("folder"):
+                table = run.candidates() if params["rows"] == "candidates" else run.sources(["row_id"])
+                clients = frozenset(params["clients"])
+                self._links.add(Link(params["table-id"], run, table["row_id"].to_numpy(), clients))
+
+    # Tables in, classified tables out
+
+    def _on_table(self, sender: Client, params: Params) -> None:
+        table_id = str(params.get("table-id", ""))
+        if table_id.startswith(sending.TABLE_ID_PREFIX):
+            return
+        # Read before replying: the sender may withdraw its URL as soon as it has the reply.
+        table = read_bytes(fetch(str(params.get("url", "")), LARGEST_TABLE_MB))
+        if _OUR_COLUMNS.issubset(table.schema.names):
+            raise InputError("vo-qsel made this table. To classify it again, hide its p_qso column first.")
+        item = self.inbox.add(str(params.get("name") or "table")[:200], sender, table_id or None, table)
+        if self._auto_classify:
+            self.inbox.accept(item.id)
+
+    def _classify(self, item: Received) -> None:
+        from vo_qsel.selection.pipeline import run_selection
+        from vo_qsel.selection.recipe import Recipe
+
+        recipe = Recipe(None, catalogs=self._catalogs, offline=self._offline)
+        name = self._free_name(item.name_stem)
+        run = run_selection(recipe, self._store, table=item.table, name=name, progress=item.report)
+        item.run_name, item.table, item.message = run.name, None, f"Sending it back to {item.sender.name}"
+
+        table = run.sources().sort_by("input_row")
+        if item.table_id:
+            self._links.add(Link(item.table_id, run, table["row_id"].to_numpy(), frozenset([item.sender.id])))
+        # Client ids start again on a new hub, so the name must agree too.
+        if item.sender not in self._hub().clients(LOAD):
+            raise SampError(
+                f"{item.sender.name} has left the SAMP hub, or loads no tables. The run is stored."
+            )
+        report = self._send(run, table, f"{label(run)}_classified", [item.sender])
+        if not report.takers:
+            raise SampError(str(report))
+        likely = np.flatnonzero(pc.fill_null(table["is_candidate"], False).to_numpy())
+        self._mark(item.sender, report.table_id, likely.tolist())
+        item.message = f"{report} Likely quasars among them: {len(likely):,}."
+
+    def _free_name(self, stem: str) -> str:
+        for name in itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2))):
+            with suppress(NameTakenError):
+                self._store.check_free("runs", name)
+                break
+        return name
+
+    def _mark(self, client: Client, table_id: str, rows: list[int]) -> None:
+        """Make a row subset. TOPCAT answers a load before it knows the table, so it may refuse at first."""
+        hub = self._hub()
+        if not rows or client not in hub.clients(SELECT):
+            return
+        for _ in range(40):
+            response = hub.call(client, SELECT, {"table-id": table_id, "row-list": list(map(str, rows))})
+            if not wait([response], sending.PATIENCE_S).done or not failure_text(response.result()):
+                return
+            time.sleep(0.25)
+        raise SampError(f"{client.name} took the table but not the subset. The column is_candidate marks it.")

@@ -1,0 +1,201 @@
+"""The pages: starting a selection, and looking into a run.
+
+Tables and ids are written into HTML here, so none passes through a JavaScript number.
+"""
+
+import math
+import mimetypes
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from flask import Blueprint, Response, jsonify, make_response, render_template
+
+from vo_qsel import __version__
+from vo_qsel.adql.names import quoted
+from vo_qsel.archives.surveys import load_surveys
+from vo_qsel.errors import InputError
+from vo_qsel.models.registry import DEFAULT_MODEL, stored_names
+from vo_qsel.samp.parcels import field_of, label
+from vo_qsel.service import pages_source
+from vo_qsel.service.access import is_operator
+from vo_qsel.service.context import current_service
+from vo_qsel.service.desk import has_desk, json_body
+from vo_qsel.service.faults import fault_response, wants_json
+from vo_qsel.service.pages_view import PAGE_ROWS, PLOTTED, Query, RunView, colours, view_of
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.metadata import ColumnInfo
+from vo_qsel.tables.positions import parse_dec, parse_ra
+from vo_qsel.tables.sexagesimal import format_dec, format_ra
+
+mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which browsers refuse for modules.
+
+blueprint = Blueprint("pages", __name__, "static", "/assets", "templates")
+
+# The one foreign address is the SAMP hub on the reader's own machine.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self' http://127.0.0.1:21012; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_LISTED_RUNS = 200
+_DEG_PER_UNIT = {"deg": 1.0, "arcmin": 1 / 60, "arcsec": 1 / 3600}
+
+
+@blueprint.after_request
+def _confine(response: Response) -> Response:
+    response.headers["Content-Security-Policy"] = _POLICY
+    response.headers["Referrer-Policy"] = "same-origin"
+    return response
+
+
+@blueprint.context_processor
+def _common() -> dict[str, Any]:
+    return {"version": __version__, "has_desk": has_desk()}
+
+
+@blueprint.errorhandler(Exception)
+def _fault(error: Exception) -> Response:
+    plain = fault_response(error)
+    if wants_json():
+        return plain
+    page = render_template(
+        "vo_qsel/fault.html", status=plain.status_code, message=plain.get_data(as_text=True)
+    )
+    return make_response(page, plain.status_code)
+
+
+def _view(name: str) -> RunView:
+    return view_of(current_service().store.run(name))
+
+
+@blueprint.get("/")
+def home() -> str:
+    service = current_service()
+    runs = service.store.runs()[::-1]
+    # With its own files for the surveys, a server is of use only where they lie: suggest the last place used.
+    regions = (run.summary.recipe.get("region") or {} for run in runs)
+    return render_template(
+        "vo_qsel/home.html",
+        runs=runs[:_LISTED_RUNS],
+        n_runs=len(runs),
+        cone=next((region for region in regions if region.get("kind") == "cone"), None),
+        surveys=load_surveys().values(),
+        models=[DEFAULT_MODEL, *stored_names()],
+        settings=service.settings,
+        is_operator=is_operator(),
+    )
+
+
+@blueprint.post("/page/region")
+def region() -> Response:
+    """The form's coordinates, in any notation, as a parameter of a selection job."""
+    typed = {name: str(text).strip() for name, text in json_body().items()}
+    if typed.get("kind") == "box":
+        # 0 to 360 is a ring, which must not become 0 to 0.
+        ra_max = 360.0 if typed.get("ra_max") == "360" else parse_ra(typed.get("ra_max", ""))
+        declinations = (parse_dec(typed.get(name, "")) for name in ("dec_min", "dec_max"))
+        numbers = [parse_ra(typed.get("ra_min", "")), ra_max, *declinations]
+        return jsonify(name="BOX", value=" ".join(map(repr, numbers)))
+    try:
+        radius_deg = float(typed["radius"]) * _DEG_PER_UNIT[typed["unit"]]
+    except (KeyError, ValueError):
+        raise InputError(f"{typed.get('radius', '')!r} is not a radius. Give a number, such as 15.") from None
+    return jsonify(
+        name="CONE", value=f"{parse_ra(typed.get('ra', ''))} {parse_dec(typed.get('dec', ''))} {radius_deg}"
+    )
+
+
+@blueprint.get("/runs/<name>")
+def run(name: str) -> str:
+    view = _view(name)
+    query = Query(view.cuts.min_p)
+    return render_template(
+        "vo_qsel/run.html",
+        run=view.run,
+        label=label(view.run),
+        table_name=f"runs.{quoted(view.run.name)}",
+        surveys=load_surveys(),
+        **_listing(view, query, view.matching(query), 0),
+    )
+
+
+def _listing(view: RunView, query: Query, rows: np.ndarray, page: int) -> dict[str, Any]:
+    n_pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
+    page = min(max(page, 0), n_pages - 1)
+    return {
+        "view": view,
+        "query": query,
+        "figures": view.figures(query.min_p),
+        "rows": view.table.take(rows[page * PAGE_ROWS :][:PAGE_ROWS]).to_pylist(),
+        "n_rows": len(rows),
+        "first_row": page * PAGE_ROWS,
+        "page": page,
+        "n_pages": n_pages,
+    }
+
+
+@blueprint.post("/page/<name>/rows")
+def rows(name: str) -> Response:
+    """A page of the table and the threshold's figures. ``reveal`` asks for the page that holds a source."""
+    view, asked = _view(name), json_body()
+    query = Query.of(asked)
+    listed = view.matching(query)
+    page = asked["page"] if isinstance(asked.get("page"), int) else 0
+    if isinstance(asked.get("reveal"), int) and len(
+        at := np.flatnonzero(view.row_ids(listed) == asked["reveal"])
+    ):
+        page = int(at[0]) // PAGE_ROWS
+    listing = _listing(view, query, listed, page)
+    return jsonify(
+        page=listing["page"],
+        figures_html=render_template("vo_qsel/figures.html", **listing),
+        rows_html=render_template("vo_qsel/rows.html", **listing),
+    )
+
+
+@blueprint.post("/page/<name>/row-ids")
+def row_ids(name: str) -> Response:
+    """What the browser needs to link a table in a desktop tool: its sources in order, and their field."""
+    view = _view(name)
+    listed = view.matching(Query.of(json_body()))
+    field = field_of(view.table.select(["ra", "dec"]).take(listed))
+    centre = field and {"ra": f"{field.ra_deg:.7f}", "dec": f"{field.dec_deg:.7f}"}
+    return jsonify(row_ids=view.row_ids(listed).tolist(), field=centre)
+
+
+@blueprint.get("/page/<name>/points")
+def points(name: str) -> Response:
+    return jsonify(_view(name).points())
+
+
+@blueprint.get("/page/<name>/sources/<int:row_id>")
+def source(name: str, row_id: int) -> Response:
+    view = _view(name)
+    row = pages_source.read_source(view.run, row_id)
+    values = row.to_pylist()[0]
+    ra_deg, dec_deg = values.get("ra"), values.get("dec")
+    has_position = ra_deg is not None and dec_deg is not None
+    bands, redshift = pages_source.bands(row), pages_source.redshift(view.run, row)
+    html = render_template(
+        "vo_qsel/source.html",
+        view=view,
+        source=values,
+        position=has_position and f"{format_ra(ra_deg)} {format_dec(dec_deg)}",
+        links=pages_source.sky_links(ra_deg, dec_deg) if has_position else {},
+        evidence=pages_source.evidence(values),
+        bands=bands,
+        redshift=redshift,
+        columns=[
+            (field.name, _cell(row[field.name]), ColumnInfo.of(field)) for field in view.run.table.schema
+        ],
+    )
+    plotted = {"sky_x": view.sky_x(floats(row, "ra")), **colours(row)}
+    point = {name: float(plotted.get(name, floats(row, name))[0]) for name in PLOTTED}
+    point_json = {name: value if math.isfinite(value) else None for name, value in point.items()}
+    return jsonify(html=html, bands=bands, redshift=redshift, point=point_json)
+
+
+def _cell(column: pa.ChunkedArray) -> str:
+    """A value in full, but a 32-bit float with only the digits that it has."""
+    value = column[0].as_py()
+    return "" if value is None else str(np.float32(value) if column.type == pa.float32() else value)

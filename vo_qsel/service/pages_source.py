@@ -1,0 +1,174 @@
+"""One source in full: its photometry, its redshift distribution, and each survey's part in its score."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vo_qsel.archives.surveys import load_surveys
+from vo_qsel.errors import NotFoundError, QselError
+from vo_qsel.models.photometry import BANDS, optical
+from vo_qsel.models.sky_model import SkyModel
+from vo_qsel.models.sky_redshift import Z_EDGES
+from vo_qsel.store.records import Run
+
+_OPTICAL_MICRON = (0.355, 0.469, 0.617, 0.748, 0.893)
+_INFRARED = {"j": ("J", 1.235), "h": ("H", 1.662), "k": ("Ks", 2.159), "w1": ("W1", 3.35), "w2": ("W2", 4.60)}
+_LOST_IN_NOISE_MAG = 1.0
+"""With a larger error, a point would stretch the plot and show nothing."""
+_STATUS_WORDS = {
+    "not_detected": "not detected",
+    "not_covered": "not covered here",
+    "coverage_unknown": "no match; coverage unknown",
+}
+
+Source = dict[str, Any]
+
+
+class Evidence(NamedTuple):
+    """One term of the log odds. A model that does not split its score gives None."""
+
+    label: str
+    detail: str
+    log_odds: float | None
+
+    @property
+    def factor(self) -> str:
+        """What the odds are multiplied or divided by."""
+        if self.log_odds is None:
+            return ""
+        size = math.exp(min(abs(self.log_odds), 100))
+        if size < 1.05:
+            return "none"
+        number = (
+            f"{size:.1f}"
+            if size < 9.95
+            else f"{size:,.0f}"
+            if size < 1e5
+            else f"{size:.0e}".replace("+0", "+")
+        )
+        return f"{'×' if self.log_odds > 0 else '÷'} {number}"
+
+
+def read_source(run: Run, row_id: int) -> pa.Table:
+    """A table of one row, for which only its row group is read."""
+    offset = row_id
+    for path in run.table.files:
+        with pq.ParquetFile(path) as file:
+            for group in range(file.num_row_groups):
+                if offset < (n_rows := file.metadata.row_group(group).num_rows):
+                    rows = file.read_row_group(group, run.table.schema.names)
+                    return rows.select(run.table.schema.names).take([offset])
+                offset -= n_rows
+    raise NotFoundError(
+        f"The run {run.name} has {run.table.n_rows:,} sources, and none with row_id {row_id}."
+    )
+
+
+def bands(row: pa.Table) -> list[dict[str, Any]]:
+    """The measurements and limits from 0.35 to 4.6 µm, as AB magnitudes."""
+    source = row.to_pylist()[0]
+    offsets = {band: ab for survey in load_surveys().values() for band, ab in survey.ab_offsets.items()}
+    measured = [
+        (band, band, micron, source.get(f"{band}0"), None if np.isnan(error) else float(error), None)
+        for band, micron, error in zip(BANDS, _OPTICAL_MICRON, optical(row).err[0], strict=True)
+    ] + [
+        (band, name, micron, *(source.get(f"{band}_{part}") for part in ("mag", "err", "limit")))
+        for band, (name, micron) in _INFRARED.items()
+    ]
+    found = []
+    for band, name, micron, magnitude, error, limit in measured:
+        value = limit if magnitude is None else magnitude
+        if value is not None and abs(value) < 40 and (error or 0) < _LOST_IN_NOISE_MAG:
+            ab_mag = value + offsets.get(band, 0.0)
+            found.append(
+                {
+                    "name": name,
+                    "micron": micron,
+                    "ab_mag": ab_mag,
+                    "error": error,
+                    "is_limit": magnitude is None,
+                }
+            )
+    return found
+
+
+@lru_cache(maxsize=4)
+def _sky_model(prior: str | None) -> SkyModel:
+    return SkyModel.load(Path(prior) if prior else None)
+
+
+def redshift(run: Run, row: pa.Table) -> dict[str, Any] | None:
+    """The distribution behind ``z_phot``, unless the model that gave it is no longer here."""
+    source = row.to_pylist()[0]
+    if source.get("z_phot") is None:
+        return None
+    try:
+        model = _sky_model(run.summary.recipe.get("prior"))
+    except QselError:
+        return None
+    if model.version != run.summary.model_version:
+        return None
+    z, probabilities = model.redshift_distribution(row)
+    return {
+        "z": z.round(4).tolist(),
+        "density": (probabilities[0] / np.diff(Z_EDGES)).round(5).tolist(),
+        "interval": [source["z_phot_lo"], source["z_phot_hi"]],
+        "spec_z": source.get("spec_z"),
+    }
+
+
+def evidence(source: Source) -> list[Evidence]:
+    terms = [
+        Evidence(label, detail, source[column])
+        for label, detail, column in (
+            ("Number counts", "at this brightness and latitude", "log_odds_prior"),
+            ("SDSS", "colours and shape", "log_odds_optical"),
+        )
+        if source.get(column) is not None
+    ]
+    for survey in load_surveys().values():
+        status, log_odds = source.get(f"{survey.prefix}_status"), source.get(f"log_odds_{survey.prefix}")
+        if status == "matched":
+            terms.append(Evidence(survey.label, _match_words(source, survey.prefix), log_odds))
+        elif status in _STATUS_WORDS:
+            terms.append(Evidence(survey.label, _STATUS_WORDS[status], log_odds))
+    return terms
+
+
+def _match_words(source: Source, prefix: str) -> str:
+    separation, rivals = source.get(f"{prefix}_sep"), source.get(f"{prefix}_rivals")
+    words = ["matched" if separation is None else f"matched at {separation:.1f}″"]
+    if prefix == "first" and source.get("first_peak") is not None:
+        words.append(f"{source['first_peak']:,.1f} mJy")
+    if rivals:
+        words.append(f"{rivals} more nearby")
+    return ", ".join(words)
+
+
+def sky_links(ra_deg: float, dec_deg: float) -> dict[str, str]:
+    """Other sites' pages for a position."""
+    ra, dec = f"{ra_deg:.6f}", f"{dec_deg:.6f}"
+    pages: dict[str, tuple[str, dict[str, object]]] = {
+        "SkyServer": ("skyserver.sdss.org/dr18/VisualTools/explore/summary", {"ra": ra, "dec": dec}),
+        "Legacy Survey": (
+            "www.legacysurvey.org/viewer",
+            {"ra": ra, "dec": dec, "layer": "ls-dr10", "zoom": 16, "mark": f"{ra},{dec}"},
+        ),
+        "SIMBAD": (
+            "simbad.cds.unistra.fr/simbad/sim-coo",
+            {"Coord": f"{ra} {dec_deg:+.6f}", "Radius": 6, "Radius.unit": "arcsec"},
+        ),
+        "NED": (
+            "ned.ipac.caltech.edu/conesearch",
+            {"search_type": "Near Position Search", "coordinates": f"{ra}d {dec}d", "radius": 0.1},
+        ),
+    }
+    return {
+        name: f"https://{page}?{urlencode(query, quote_via=quote)}" for name, (page, query) in pages.items()
+    }

@@ -1,0 +1,167 @@
+// One of a run's linked plots. A click picks a source, and a drag selects a box.
+
+import { Chart, extent } from "./chart.js";
+
+const PICK_PX = 10;
+const DRAG_PX = 5;
+
+/** Each plotted quantity. `trim` is the share of far-flung non-candidates that an axis may leave out. */
+const QUANTITIES = {
+  sky_x: { label: "RA (deg)", least: 0.01, reversed: true, shown: (ra) => (ra + 360) % 360 },
+  dec: { label: "Dec (deg)", least: 0.01 },
+  u_g: { label: "u − g", least: 1, trim: 0.02 },
+  g_r: { label: "g − r", least: 1, trim: 0.02 },
+  r_i: { label: "r − i", least: 1, trim: 0.02 },
+  i_z: { label: "i − z", least: 1, trim: 0.02 },
+  z_phot: { label: "Photometric redshift", least: 1 },
+  i0: { label: "i (mag)", least: 2, reversed: true, trim: 0.01 },
+};
+
+export class Scatter {
+  /**
+   * `scene` is shared by the plots and changed by their owner: `points` (a list for each quantity),
+   * `isCandidate(n)`, `isSelected(n)`, `box`, `source` (the open one) and `pointer` (a position from a tool).
+   */
+  constructor(canvas, scene, { onPick, onMiss, onBox }) {
+    Object.assign(this, { scene, onPick, onMiss, onBox, drag: null });
+    this.show(canvas.dataset.axes);
+    this.chart = new Chart(canvas, (width, height) => this.axes(width, height), (chart) => this.paint(chart));
+    canvas.addEventListener("pointerdown", (event) => this.press(event));
+    canvas.addEventListener("pointermove", (event) => this.move(event));
+    canvas.addEventListener("pointerup", (event) => this.release(event));
+    canvas.addEventListener("pointercancel", () => this.endDrag());
+  }
+
+  /** Choose the quantities, as in "u_g g_r". */
+  show(names) {
+    [this.xName, this.yName] = names.split(" ");
+    [this.xs, this.ys] = [this.scene.points[this.xName], this.scene.points[this.yName]];
+    // A photometric redshift supposes a quasar, so it says nothing about the other sources.
+    this.candidatesOnly = this.xName === "z_phot";
+    const { score } = this.scene.points;
+    this.rows = [...this.xs.keys()].filter((n) => this.xs[n] !== null && this.ys[n] !== null);
+    if (this.candidatesOnly) this.rows = this.rows.filter((n) => score[n] >= 0.01);
+    this.ranges = [this.xName, this.yName].map((name) => {
+      const { least, trim = 0 } = QUANTITIES[name];
+      const values = this.scene.points[name];
+      const sorted = Float64Array.from(this.rows, (n) => values[n]).sort();
+      const cut = Math.floor(trim * sorted.length);
+      const likely = this.rows.filter((n) => score[n] >= 0.1).map((n) => values[n]);
+      return extent([...sorted.slice(cut, sorted.length - cut), ...likely], least);
+    });
+  }
+
+  axes(width, height) {
+    let ranges = this.ranges;
+    if (this.xName === "sky_x") {
+      // The same angle to a pixel both ways, so that a cone looks round.
+      const [[x0, x1], [y0, y1]] = ranges;
+      const cosine = Math.max(Math.cos(((y0 + y1) / 2) * (Math.PI / 180)), 0.05);
+      const perPixel = Math.max(((x1 - x0) * cosine) / width, (y1 - y0) / height);
+      const around = (from, to, span) => [(from + to - span) / 2, (from + to + span) / 2];
+      const [top, bottom] = around(y0, y1, perPixel * height);
+      ranges = [around(x0, x1, Math.min((perPixel * width) / cosine, 390)), [Math.max(top, -92), Math.min(bottom, 92)]];
+    }
+    const axis = (name, [from, to]) => ({ ...QUANTITIES[name], range: QUANTITIES[name].reversed ? [to, from] : [from, to] });
+    return { x: axis(this.xName, ranges[0]), y: axis(this.yName, ranges[1]) };
+  }
+
+  draw() {
+    this.chart.draw();
+  }
+
+  paint(chart) {
+    const { scene, xs, ys } = this;
+    const { pen } = chart;
+    const candidates = this.rows.filter(scene.isCandidate);
+    const others = this.candidatesOnly ? [] : this.rows.filter((n) => !scene.isCandidate(n));
+    const layers = [
+      { rows: others, colour: "speck", radius: others.length > 3000 ? 0.8 : 1.2 },
+      { rows: candidates, colour: "quasar", radius: Math.min(Math.max(40 / Math.sqrt(candidates.length), 1), 3.2) },
+    ];
+    for (const { rows, colour, radius } of layers) {
+      pen.fillStyle = chart.colour(colour);
+      for (const n of rows) {
+        const [left, top] = [chart.left(xs[n]), chart.top(ys[n])];
+        pen.globalAlpha = scene.isSelected(n) ? 0.85 : 0.16;
+        // At this size a square looks the same as a disc, and is several times quicker.
+        if (radius < 1.5) pen.fillRect(left - radius, top - radius, 2 * radius, 2 * radius);
+        else chart.dot(left, top, radius);
+      }
+    }
+    pen.globalAlpha = 1;
+    this.paintMarks(chart);
+  }
+
+  paintMarks(chart) {
+    const { source, pointer } = this.scene;
+    const { pen } = chart;
+    const box = this.drag?.box ?? this.scene.box;
+    Object.assign(pen, { strokeStyle: chart.colour("accent"), fillStyle: chart.colour("accent"), lineWidth: 1 });
+    if (box?.[this.xName] && box[this.yName]) {
+      const [left, right] = box[this.xName].map((x) => chart.left(x));
+      const [bottom, top] = box[this.yName].map((y) => chart.top(y));
+      pen.strokeRect(left, top, right - left, bottom - top);
+    }
+    if (source && source[this.xName] !== null && source[this.yName] !== null) {
+      const [left, top] = [chart.left(source[this.xName]), chart.top(source[this.yName])];
+      chart.dot(left, top, 3);
+      pen.lineWidth = 1.5;
+      pen.beginPath();
+      pen.arc(left, top, 7.5, 0, 2 * Math.PI);
+      pen.stroke();
+    }
+    if (pointer && this.xName === "sky_x") {
+      const middle = (this.ranges[0][0] + this.ranges[0][1]) / 2;
+      const [left, top] = [chart.left(pointer.ra - 360 * Math.round((pointer.ra - middle) / 360)), chart.top(pointer.dec)];
+      for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+        chart.stroke([[left + 5 * dx, top + 5 * dy], [left + 14 * dx, top + 14 * dy]], "text", 1.5);
+      }
+    }
+  }
+
+  press(event) {
+    if (event.button) return;
+    this.drag = { left: event.offsetX, top: event.offsetY, box: null };
+    event.target.setPointerCapture(event.pointerId);
+  }
+
+  move({ offsetX, offsetY }) {
+    const { drag, chart } = this;
+    if (!drag || (!drag.box && Math.hypot(offsetX - drag.left, offsetY - drag.top) < DRAG_PX)) return;
+    const [[x0, y0], [x1, y1]] = [chart.valuesAt(drag.left, drag.top), chart.valuesAt(offsetX, offsetY)];
+    const rising = (a, b) => [Math.min(a, b), Math.max(a, b)];
+    drag.box = { [this.xName]: rising(x0, x1), [this.yName]: rising(y0, y1) };
+    this.draw();
+  }
+
+  release({ offsetX, offsetY }) {
+    const drag = this.drag;
+    this.endDrag();
+    if (drag?.box) {
+      this.onBox(drag.box);
+    } else if (drag) {
+      const n = this.nearest(offsetX, offsetY);
+      if (n !== null) this.onPick(this.scene.points.row_id[n]);
+      else if (this.xName === "sky_x") this.onMiss(...this.chart.valuesAt(offsetX, offsetY));
+    }
+  }
+
+  endDrag() {
+    this.drag = null;
+    this.draw();
+  }
+
+  /** The point under the pointer. A candidate wins over the specks around it. */
+  nearest(left, top) {
+    let [best, bestDistance] = [null, Infinity];
+    for (const n of this.rows) {
+      const distance = Math.hypot(this.chart.left(this.xs[n]) - left, this.chart.top(this.ys[n]) - top);
+      const isCandidate = this.scene.isCandidate(n);
+      if (isCandidate ? distance > PICK_PX : this.candidatesOnly || distance > PICK_PX / 3) continue;
+      const ranked = isCandidate ? distance : distance + PICK_PX;
+      if (ranked < bestDistance) [best, bestDistance] = [n, ranked];
+    }
+    return best;
+  }
+}

@@ -1,0 +1,102 @@
+// The form that starts a selection, and follows its job until there is a run to open.
+
+import { ask, complain, sleep } from "./requests.js";
+
+const POLL_MS = 250;
+const JOB_KEY = "vo-qsel job";
+const byId = (id) => document.getElementById(id);
+const form = byId("start");
+const fileInput = byId("file");
+
+function showKind() {
+  for (const part of form.querySelectorAll("[data-kind]")) {
+    part.hidden = part.disabled = part.dataset.kind !== form.elements.kind.value;
+  }
+  byId("file-name").textContent = fileInput.files[0]?.name ?? "Drop a file here, or choose one";
+}
+
+function showBusy(isBusy) {
+  byId("progress").hidden = !isBusy;
+  byId("submit").hidden = isBusy;
+}
+
+function showProgress(text, done, total) {
+  byId("step").textContent = total > 1 ? `${text}: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}` : text;
+  if (total > 1) Object.assign(byId("bar"), { max: total, value: done });
+  else byId("bar").removeAttribute("value");
+}
+
+/** The form as the parameters of a selection job. The server reads the coordinates, in whatever notation. */
+async function jobParameters() {
+  const { kind, ...typed } = Object.fromEntries(new FormData(form));
+  const job = new FormData();
+  if (kind === "file") {
+    job.set(typed.content, fileInput.files[0]);
+  } else {
+    const { name, value } = await ask(form.dataset.region, { kind, ...typed });
+    job.set(name, value);
+  }
+  for (const survey of form.querySelectorAll("[name=survey]:enabled")) job.append(survey.checked ? "WITH" : "WITHOUT", survey.value);
+  for (const pair of (typed.columns ?? "").split(",")) job.append("COLUMN", pair.trim());
+  job.set("NAME", typed.run_name.trim());
+  job.set("MODEL", typed.model);
+  job.set("PHASE", "RUN");
+  return job;
+}
+
+/** Follow the job that `starting` gives. Its URL is remembered, so that a reload picks it up again. */
+async function follow(starting) {
+  byId("fault").hidden = true;
+  showBusy(true);
+  showProgress("Starting");
+  try {
+    let job = await starting();
+    sessionStorage.setItem(JOB_KEY, job.url);
+    while (["PENDING", "QUEUED", "EXECUTING"].includes(job.phase)) {
+      if (job.progress) showProgress(job.progress.step, job.progress.done, job.progress.total);
+      else showProgress(job.phase === "QUEUED" ? "Waiting for an earlier selection" : "Starting");
+      await sleep(POLL_MS);
+      job = await ask(job.url);
+    }
+    if (!job.run) throw new Error(job.error ?? "Stopped. Nothing was stored.");
+    location.assign(form.dataset.runs + encodeURIComponent(job.run));
+  } catch (error) {
+    byId("fault").textContent = error.message;
+    byId("fault").hidden = false;
+  }
+  sessionStorage.removeItem(JOB_KEY);
+  showBusy(false);
+}
+
+form.addEventListener("change", showKind);
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (byId("progress").hidden) follow(async () => ask(form.action, await jobParameters()));
+});
+
+byId("stop").addEventListener("click", () => {
+  const abort = new FormData();
+  abort.set("PHASE", "ABORT");
+  const url = sessionStorage.getItem(JOB_KEY);
+  if (url) ask(`${url}/phase`, abort).catch(complain);
+});
+
+// A file may be dropped anywhere: beside the target, the browser would leave the page to show it.
+document.addEventListener("dragover", (event) => {
+  event.preventDefault();
+  form.classList.add("dropping");
+});
+document.addEventListener("dragleave", () => form.classList.remove("dropping"));
+document.addEventListener("drop", (event) => {
+  form.classList.remove("dropping");
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  fileInput.files = event.dataTransfer.files;
+  form.elements.kind.value = "file";
+  showKind();
+  byId("submit").focus();
+});
+
+showKind();
+const unfinished = sessionStorage.getItem(JOB_KEY);
+if (unfinished) follow(() => ask(unfinished));
