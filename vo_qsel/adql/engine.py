@@ -1,0 +1,128 @@
+"""Running ADQL and cone searches on the store."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+import duckdb
+import pyarrow as pa
+
+from vo_qsel.adql.catalogue import Catalogue
+from vo_qsel.adql.databases import DatabasePool, Watch
+from vo_qsel.adql.faults import explained
+from vo_qsel.adql.functions import ARITIES
+from vo_qsel.adql.limits import MB, QueryLimits
+from vo_qsel.adql.parser import parse
+from vo_qsel.adql.results import Result, finished, result_schema
+from vo_qsel.adql.session import Session
+from vo_qsel.adql.sky_index import SkyIndex
+from vo_qsel.adql.translation import Translator
+from vo_qsel.adql.uploads import prepared
+from vo_qsel.errors import LimitError, QueryError, StoreError
+from vo_qsel.sky.regions import Cone
+from vo_qsel.store.records import StoredTable
+from vo_qsel.store.store import Store
+
+
+class QueryEngine:
+    """Answers queries from any number of threads. Make one in each process."""
+
+    def __init__(self, store: Store, limits: QueryLimits | None = None) -> None:
+        self.limits = limits or QueryLimits()
+        self._store = store
+        self._index = SkyIndex(self.limits.cache_mb * MB)
+        self._databases = DatabasePool(store.home, self.limits)
+        self._catalogue: tuple[int, Catalogue] | None = None
+        self._catalogue_lock = threading.Lock()
+
+    def close(self) -> None:
+        self._databases.close()
+
+    def catalogue(self) -> Catalogue:
+        """The tables as they are now. It is the same object until any process changes the store."""
+        generation = self._store.generation()
+        with self._catalogue_lock:
+            if self._catalogue is None or self._catalogue[0] != generation:
+                self._catalogue = generation, Catalogue(self._store)
+                self._index.keep_only(self._catalogue[1].files)
+            return self._catalogue[1]
+
+    def run(
+        self,
+        text: str,
+        *,
+        uploads: Mapping[str, pa.Table] | None = None,
+        maxrec: int | None = None,
+        stop: threading.Event | None = None,
+        timeout_s: float | None = None,
+    ) -> Result:
+        """Run a query to its end.
+
+        Parameters
+        ----------
+        uploads
+            Tables that this query alone can read, as ``TAP_UPLOAD.<name>``.
+        maxrec
+            The most rows to give. With 0 the result has only columns, and counts as overflowed (DALI 3.4.4).
+        stop
+            Setting it ends the query with a `LimitError`.
+
+        Raises
+        ------
+        QueryError
+            The query is malformed, names something that is not there, or meets a value that it cannot use.
+        LimitError
+            It is too long, too deep, too slow or too large.
+        """
+        watch = Watch(self.limits.timeout_s if timeout_s is None else timeout_s, stop)
+        maxrec = self._row_limit(maxrec)
+        statement = parse(text, ARITIES, self.limits, watch.check)
+        own_tables = prepared(uploads or {})
+
+        def attempt(catalogue: Catalogue) -> Result:
+            with self._databases.cursor(watch) as cursor:
+                session = Session(cursor, self._index, self.limits.memory_mb * MB // 4, watch.check)
+                translator = Translator(catalogue, own_tables, session)
+                query = translator.statement(statement, maxrec and maxrec + 1)
+                with session.stream(query.sql) as reader:
+                    schema = result_schema(query.columns, reader.schema, translator.tables.published)
+                    result = finished(reader, schema, maxrec, self.limits.disk_mb, watch.check)
+            return result._replace(overflowed=result.overflowed or maxrec == 0)
+
+        return self._on_current_tables(attempt, watch)
+
+    def cone(
+        self, table_name: str, ra_deg: float, dec_deg: float, radius_deg: float, maxrec: int | None = None
+    ) -> Result:
+        """Every column of a table's rows in a cone, in stored order. A radius of 0 asks only for the columns."""
+        cone, maxrec = Cone(ra_deg, dec_deg, radius_deg), self._row_limit(maxrec)
+        watch = Watch(self.limits.timeout_s, None)
+
+        def attempt(catalogue: Catalogue) -> Result:
+            table = catalogue.table(table_name)
+            if not isinstance(table.origin, StoredTable) or not table.position:
+                raise QueryError(
+                    f"{table.name} has no positions, so it has no cone search. Query it in ADQL."
+                )
+            batches = self._index.in_cone(table.origin, cone, watch.check) if radius_deg else ()
+            return finished(batches, table.schema, maxrec, self.limits.disk_mb, watch.check)
+
+        return self._on_current_tables(attempt, watch)
+
+    def _row_limit(self, maxrec: int | None) -> int:
+        if maxrec is not None and maxrec < 0:
+            raise QueryError(f"MAXREC is {maxrec}, but must be 0 or more.")
+        return min(self.limits.default_maxrec if maxrec is None else maxrec, self.limits.hard_maxrec)
+
+    def _on_current_tables(self, attempt: Callable[[Catalogue], Result], watch: Watch) -> Result:
+        """Start again if a table was deleted under the query, as deleting any run does to qsel.candidates."""
+        while True:
+            catalogue = self.catalogue()
+            try:
+                return attempt(catalogue)
+            except RecursionError:
+                raise LimitError("The query is nested too deep. Name its parts in a WITH clause.") from None
+            except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
+                watch.check()
+                fault = explained(error, self.limits)
+                if not isinstance(fault, StoreError) or self.catalogue() is catalogue:
+                    raise fault from error

@@ -1,0 +1,95 @@
+"""From an expression's syntax to a checked `Value`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from vo_qsel.adql import geometry, operators
+from vo_qsel.adql.functions import FUNCTIONS
+from vo_qsel.adql.scopes import Scope
+from vo_qsel.adql.syntax import Expression, Query
+from vo_qsel.adql.values import Kind, Value, comparable, literal
+from vo_qsel.errors import LimitError
+
+_LONGEST_SQL = 20_000_000
+
+
+@dataclass
+class Translated:
+    """A query as SQL. Its columns are called ``o0``, ``o1`` and so on."""
+
+    sql: str
+    columns: list[Value]
+
+
+class Binder:
+    """Checks the expressions of one clause, given the names in sight there."""
+
+    def __init__(self, scope: Scope, subquery: Callable[[Query, Scope], Translated]) -> None:
+        self._scope, self._subquery = scope, subquery
+
+    def condition(self, node: Expression) -> Value:
+        return operators.condition(self.value(node), node.at)
+
+    def value(self, node: Expression) -> Value:
+        if node.op == "literal":
+            return literal(node.detail)
+        if node.op == "column":
+            return self._scope.column(node.detail)
+        if node.op in ("and", "or", "not"):
+            value = operators.logic(node.op, [self.condition(part) for part in node.args])
+        elif node.op in ("exists", "in_query", "scalar_query"):
+            value = self._with_subquery(node)
+        else:
+            value = _applied(node, [self.value(part) for part in node.args])
+        if len(value.sql) > _LONGEST_SQL:
+            raise LimitError("The query's expressions are too involved. Name their parts in a WITH clause.")
+        return self._scope.group_keys.get(value.sql, value)
+
+    def _with_subquery(self, node: Expression) -> Value:
+        inner = self._subquery(node.detail, self._scope)
+        if node.op == "exists":
+            return Value(f"(EXISTS ({inner.sql}))", Kind.BOOLEAN, "subquery")
+        if len(inner.columns) != 1:
+            raise node.at.fault(f"This subquery must select one column, not {len(inner.columns)}.")
+        column = Value(
+            "o0", inner.columns[0].kind, "subquery", (), inner.columns[0].info, inner.columns[0].name
+        )
+        if node.op == "scalar_query":
+            return replace(column, sql=f"({inner.sql})")
+        value, choice = comparable([self.value(node.args[0]), column], "IN", node.at)
+        return Value(
+            f"({value.sql} IN (SELECT {choice.sql} FROM ({inner.sql})))", Kind.BOOLEAN, "subquery", [value]
+        )
+
+
+def _applied(node: Expression, args: Sequence[Value]) -> Value:
+    op, at = node.op, node.at
+    if op == "call":
+        return FUNCTIONS[node.detail].build(args, at)
+    if op in operators.COMPARISONS:
+        return operators.comparison(op, args, at)
+    if op in ("+", "-", "*", "/"):
+        return operators.arithmetic(op, args, at)
+    if op == "frame":
+        geometry.check_frame(node.detail, at)
+        return args[0]
+    if op in ("case", "case_of"):
+        subject, parts = (args[0], args[1:]) if op == "case_of" else (None, args)
+        tests = [
+            operators.comparison("=", [subject, test], at) if subject else operators.condition(test, at)
+            for test in parts[:-1:2]
+        ]
+        return operators.case(tests, [*parts[1::2], parts[-1]], at)
+    builders: dict[str, Callable[[], Value]] = {
+        "||": lambda: operators.concatenation(args, at),
+        "negative": lambda: operators.negative(args[0], at),
+        "like": lambda: operators.like(op, args, at),
+        "ilike": lambda: operators.like(op, args, at),
+        "between": lambda: operators.between(args, at),
+        "in_list": lambda: operators.in_list(args, at),
+        "is_null": lambda: operators.is_null(args[0]),
+        "element": lambda: operators.element(args[0], args[1], at),
+        "cast": lambda: operators.cast(args[0], node.detail[0], node.detail[1], at),
+        "distinct": lambda: Value(args[0].sql, args[0].kind, "distinct", args),
+    }
+    return builders[op]()

@@ -1,0 +1,236 @@
+"""ADQL's geometry as SQL. Points and circles are plain trigonometry; polygons call `extensions`.
+
+A shape is DALI's array of degrees. While its constructor is in sight, its parts are used directly.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
+from vo_qsel.adql.syntax import Place
+from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
+from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2
+from vo_qsel.tables.metadata import ColumnInfo
+
+ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
+_HALF_RADIAN = literal(math.pi / 360).sql
+_HUGE = 1e300
+_DEGREES = ColumnInfo(unit="deg")
+
+
+class Circle(NamedTuple):
+    """A centre, and a radius that is None for a point."""
+
+    ra: Value
+    dec: Value
+    radius: Value | None = None
+
+
+def check_frame(name: str, at: Place) -> None:
+    if name.strip() and name.split()[0].upper() not in ICRS_NAMES:
+        raise at.fault(
+            f"Positions here are ICRS, and none is converted from {name!r}. Give ICRS coordinates or, "
+            "if both shapes are in that system already, leave it out."
+        )
+
+
+def _angle(value: Value, what: str, low: float, high: float, user: str, at: Place) -> Value:
+    """A number in degrees. Out of its range, a literal is refused and anything else is NULL."""
+    value = as_double(value, user, at)
+    if (number := number_in(value)) is None:
+        sql = once(
+            [value],
+            lambda x: f"(CASE WHEN {x} BETWEEN {literal(low).sql} AND {literal(high).sql} THEN {x} END)",
+        )
+        return Value(sql, Kind.DOUBLE, "widened", [value], name=value.name)
+    if not low <= number <= high:
+        rule = (
+            "must not be negative" if number < 0 == low else f"must be between {low:g} and {high:g} degrees"
+        )
+        raise at.fault(f"The {what} of {user} is {number:g}, but {rule}.")
+    return value
+
+
+def position(args: Sequence[Value], user: str, at: Place) -> Circle:
+    """From a point, or from two numbers."""
+    if len(args) == 1:
+        return parts(require(args[0], [Kind.POINT], user, at))
+    ra = _angle(args[0], "right ascension", -_HUGE, _HUGE, user, at)
+    return Circle(ra, _angle(args[1], "declination", -90, 90, user, at))
+
+
+def _shape(kind: Kind, numbers: Sequence[Value]) -> Value:
+    sql = f"[{', '.join(number.sql for number in numbers)}]"
+    if unknown := [number for number in numbers if number.op != "literal"]:
+        whole = Value(sql, kind, "shape", unknown)
+        sql = once([whole], lambda x: f"(CASE WHEN list_count({x}) = {len(numbers)} THEN {x} END)")
+    return Value(sql, kind, "shape", numbers)
+
+
+def point(args: Sequence[Value], at: Place) -> Value:
+    return _shape(Kind.POINT, position(args, "POINT", at)[:2])
+
+
+def circle(args: Sequence[Value], at: Place) -> Value:
+    ra, dec, _ = position(args[:-1], "CIRCLE", at)
+    return _shape(Kind.CIRCLE, [ra, dec, _angle(args[-1], "radius", 0, _HUGE, "CIRCLE", at)])
+
+
+def box(args: Sequence[Value], at: Place) -> Value:
+    ra, dec, _ = position(args[:-2], "BOX", at)
+    width, height = (_angle(value, "width or height", 0, 179.999, "BOX", at) for value in args[-2:])
+    return _call("box_corners", Kind.POLYGON, [ra, dec, width, height])
+
+
+def polygon(args: Sequence[Value], at: Place) -> Value:
+    step = 1 if args[0].kind is Kind.POINT or len(args) % 2 or len(args) < 6 else 2
+    if len(args) > step * MAX_POLYGON_VERTICES:
+        raise at.fault(f"A POLYGON may have up to {MAX_POLYGON_VERTICES} vertices. Split it in parts.")
+    vertices = [position(args[start : start + step], "POLYGON", at) for start in range(0, len(args), step)]
+    return _shape(Kind.POLYGON, [number for vertex in vertices for number in vertex[:2]])
+
+
+def region(_: Sequence[Value], at: Place) -> Value:
+    raise at.fault("REGION is not offered. Use POINT, CIRCLE, BOX or POLYGON.")
+
+
+def _call(function: str, kind: Kind, args: Sequence[Value], info: ColumnInfo | None = None) -> Value:
+    sql = f"{function}({', '.join(value.sql for value in args)})"
+    return Value(sql, kind, function, args, info or ColumnInfo())
+
+
+def parts(shape: Value) -> Circle:
+    """A point or circle taken apart. For a polygon, a circle that holds it."""
+    if shape.kind is Kind.POLYGON:
+        shape = _call("polygon_bounds", Kind.CIRCLE, [shape])
+    if shape.op == "shape":
+        return Circle(*shape.args)
+    ra, dec, radius = (
+        Value(f"CAST({shape.sql}[{index}] AS DOUBLE)", Kind.DOUBLE, "element", [shape], may_be_nan=True)
+        for index in (1, 2, 3)
+    )
+    nowhere = Place(1, 1)  # Only literals are refused, and these are none.
+    ra, dec, _ = position([ra, dec], "", nowhere)
+    return Circle(ra, dec, _angle(radius, "", 0, _HUGE, "", nowhere) if shape.kind is Kind.CIRCLE else None)
+
+
+def _haversine(ra1: str, dec1: str, ra2: str, dec2: str, from_antipode: bool = False) -> str:
+    sign, wave = ("+", "cos") if from_antipode else ("-", "sin")
+    return (
+        f"(pow(sin(({dec1} {sign} {dec2}) * {_HALF_RADIAN}), 2)"
+        f" + cos(radians({dec1})) * cos(radians({dec2})) * pow({wave}(({ra1} - {ra2}) * {_HALF_RADIAN}), 2))"
+    )
+
+
+def _separation(one: Circle, other: Circle) -> Value:
+    """The haversines from a point and from its antipode together are accurate at any distance."""
+    args = [one.ra, one.dec, other.ra, other.dec]
+    sql = once(
+        args, lambda *a: f"(atan2(sqrt({_haversine(*a)}), sqrt({_haversine(*a, True)})) / {_HALF_RADIAN})"
+    )
+    info = ColumnInfo(unit="deg", ucd="pos.angDistance")
+    return Value(sql, Kind.DOUBLE, "distance", args, info)
+
+
+def distance(args: Sequence[Value], at: Place) -> Value:
+    half = len(args) // 2
+    return _separation(position(args[:half], "DISTANCE", at), position(args[half:], "DISTANCE", at))
+
+
+def radius_sum(one: Circle, other: Circle) -> Value:
+    radii = [each.radius for each in (one, other) if each.radius]
+    if len(radii) < 2:
+        return radii[0] if radii else literal(0.0)
+    return Value(f"({radii[0].sql} + {radii[1].sql})", Kind.DOUBLE, "+", radii)
+
+
+def _within(one: Circle, other: Circle, reach: Value) -> str:
+    number = number_in(reach)
+    if number is not None and number <= 90:  # The usual cone, in a third of the SQL.
+        limit = literal(math.sin(math.radians(number + ROUNDING_DEG) / 2) ** 2)
+        return f"({once([one.ra, one.dec, other.ra, other.dec], _haversine)} <= {limit.sql})"
+    return f"({_separation(one, other).sql} <= {reach.sql} + {ROUNDING_DEG})"
+
+
+def _as_circle(shape: Value) -> Value:
+    if shape.kind is not Kind.POINT:
+        return shape
+    return _shape(Kind.CIRCLE, [*parts(shape)[:2], literal(0.0)])
+
+
+def _polygon_test(function: str, polygon_shape: Value, other: Value) -> str:
+    sql = _call(function, Kind.BOOLEAN, [polygon_shape, _as_circle(other)]).sql
+    if other.kind is Kind.POLYGON or any(part.op in ("column", "RAND") for part in polygon_shape.walk()):
+        return sql
+    # Around a fixed polygon, a circle settles most rows without leaving DuckDB.
+    bounds, centre = parts(polygon_shape), parts(other)
+    return f"({_within(bounds, centre, radius_sum(bounds, centre))} AND {sql})"
+
+
+def _flag(sql: str, shapes: Sequence[Value]) -> Value:
+    """1 or 0. Whatever the test, ``overlap`` says that it can hold only where the shapes touch."""
+    test = Value(sql, Kind.BOOLEAN, "overlap", shapes)
+    return Value(f"CAST({sql} AS INTEGER)", Kind.INT, "flag", [test])
+
+
+def intersects(args: Sequence[Value], at: Place) -> Value:
+    shapes = [require(value, SHAPES, "INTERSECTS", at) for value in args]
+    one, other = sorted(shapes, key=lambda shape: shape.kind is not Kind.POLYGON)
+    if one.kind is Kind.POLYGON:
+        function = "polygon_meets_polygon" if other.kind is Kind.POLYGON else "polygon_meets_circle"
+        return _flag(_polygon_test(function, one, other), shapes)
+    first, second = parts(one), parts(other)
+    return _flag(_within(first, second, radius_sum(first, second)), shapes)
+
+
+def contains(args: Sequence[Value], at: Place) -> Value:
+    inner, outer = shapes = [require(value, SHAPES, "CONTAINS", at) for value in args]
+    if inner.kind is Kind.POINT:
+        return intersects(shapes, at)
+    if outer.kind is Kind.POINT:
+        raise at.fault(
+            f"CONTAINS(a, b) asks if a is inside b, and {inner.kind.noun} is never inside a point. Swap them."
+        )
+    if outer.kind is Kind.POLYGON:
+        function = "polygon_holds_polygon" if inner.kind is Kind.POLYGON else "polygon_holds_circle"
+        return _flag(_polygon_test(function, outer, inner), shapes)
+    if inner.kind is Kind.POLYGON:
+        return _flag(_polygon_test("polygon_lies_in_circle", inner, outer), shapes)
+    small, large = parts(inner), parts(outer)
+    assert small.radius
+    assert large.radius
+    furthest = f"{_separation(small, large).sql} + {small.radius.sql}"
+    return _flag(f"({furthest} <= {large.radius.sql} + {ROUNDING_DEG} OR {large.radius.sql} >= 180)", shapes)
+
+
+def coordinate(axis: int, args: Sequence[Value], at: Place) -> Value:
+    value = position(args, f"COORD{axis + 1}", at)[axis]
+    assert value
+    return Value(value.sql, Kind.DOUBLE, "widened", [value], _DEGREES)
+
+
+def coordsys(args: Sequence[Value], at: Place) -> Value:
+    shape = require(args[0], SHAPES, "COORDSYS", at)
+    return Value(f"(CASE WHEN {shape.sql} IS NOT NULL THEN 'ICRS' END)", Kind.TEXT, "coordsys", [shape])
+
+
+def centroid(args: Sequence[Value], at: Place) -> Value:
+    shape = require(args[0], SHAPES, "CENTROID", at)
+    if shape.kind is Kind.POLYGON:
+        return _call("polygon_centroid", Kind.POINT, [shape])
+    return _shape(Kind.POINT, parts(shape)[:2])
+
+
+def area(args: Sequence[Value], at: Place) -> Value:
+    shape = require(args[0], SHAPES, "AREA", at)
+    info = ColumnInfo(unit="deg**2", ucd="phys.angArea")
+    if shape.kind is Kind.POLYGON:
+        return _call("polygon_area", Kind.DOUBLE, [shape], info)
+    radius = parts(shape).radius or literal(0.0)
+    sky = literal(SKY_DEG2).sql
+    sql = once(
+        [radius],
+        lambda r: f"(CASE WHEN {r} >= 180 THEN {sky} ELSE {sky} * pow(sin({r} * {_HALF_RADIAN}), 2) END)",
+    )
+    return Value(sql, Kind.DOUBLE, "area", [radius], info)

@@ -1,0 +1,26 @@
+"""What one query may cost."""
+
+from dataclasses import dataclass
+
+MAX_TABLES = 2000
+"""Tables and subqueries named in one query: enough for a UNION over a thousand runs."""
+MAX_JOINED_TABLES = 32
+MAX_POLYGON_VERTICES = 1000
+MB = 1 << 20
+
+
+@dataclass(frozen=True)
+class QueryLimits:
+    """The limits that an operator can set. All but the cache apply to each query alone."""
+
+    max_query_chars: int = 1_000_000
+    max_nesting: int = 100
+    memory_mb: int = 2048
+    """Working memory. Sorts, joins and groupings that need more go to disk."""
+    disk_mb: int = 20_000
+    """For working files, and again for the finished result."""
+    cache_mb: int = 512
+    """Recently searched parts of the sky, shared by all queries."""
+    default_maxrec: int = 100_000
+    hard_maxrec: int = 100_000_000
+    timeout_s: float = 600.0

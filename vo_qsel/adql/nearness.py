@@ -1,0 +1,94 @@
+"""Recognising the conditions that can hold only where two positions are close, however they are spelt."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vo_qsel.adql import geometry
+from vo_qsel.adql.scopes import Source
+from vo_qsel.adql.values import Kind, Value, literal, number_in
+
+
+class Position(NamedTuple):
+    ra: Value
+    dec: Value
+
+    @property
+    def sources(self) -> set[Source]:
+        return sources_of(self.ra) | sources_of(self.dec)
+
+
+class Nearness(NamedTuple):
+    """Two positions are at most ``radius`` degrees apart."""
+
+    one: Position
+    other: Position
+    radius: Value
+
+    def swapped(self) -> "Nearness":
+        return Nearness(self.other, self.one, self.radius)
+
+
+def sources_of(value: Value) -> set[Source]:
+    return {part.source for part in value.walk() if part.source}
+
+
+def bare(value: Value) -> Value:
+    """Without the casts and range checks, which change no number."""
+    while value.op == "widened":
+        value = value.args[0]
+    return value
+
+
+def conjuncts(condition: Value) -> Iterator[Value]:
+    if condition.op == "and":
+        for part in condition.args:
+            yield from conjuncts(part)
+    else:
+        yield condition
+
+
+def nearness_in(test: Value) -> Nearness | None:
+    """What one test says, if it can be worked out ahead of the query and gives the same answer then."""
+    found = _nearness(test)
+    if found is None:
+        return None
+    for value in (*found.one, *found.other, found.radius):
+        parts = list(value.walk())
+        if any(part.op in ("RAND", "subquery") for part in parts):
+            return None
+        # COALESCE and CASE can make a position for a row that an outer join has only padded in.
+        if any(part.op in ("coalesce", "case") for part in parts) and any(
+            s.is_optional for s in sources_of(value)
+        ):
+            return None
+    return found
+
+
+def _nearness(test: Value) -> Nearness | None:
+    if test.op == "overlap":
+        one, other = map(geometry.parts, test.args)
+        return Nearness(Position(*one[:2]), Position(*other[:2]), geometry.radius_sum(one, other))
+    if test.op in ("<", "<=", "between"):
+        return _below(test.args[0], test.args[-1])
+    if test.op in (">", ">="):
+        return _below(test.args[1], test.args[0])
+    return None
+
+
+def _below(small: Value, large: Value) -> Nearness | None:
+    """From ``DISTANCE(...) * 3600 < 1`` and its like, by moving each factor to the other side."""
+    small = bare(small)
+    if small.op == "distance":
+        return Nearness(Position(*small.args[:2]), Position(*small.args[2:]), large)
+    if small.op == "RADIANS":
+        return _below(small.args[0], _scaled(large, "*", literal(math.degrees(1))))
+    if small.op in ("*", "/"):
+        for rest, factor in (small.args, small.args[::-1]) if small.op == "*" else (small.args,):
+            if (number_in(bare(factor)) or 0) > 0:
+                return _below(rest, _scaled(large, "/" if small.op == "*" else "*", factor))
+    return None
+
+
+def _scaled(value: Value, op: str, factor: Value) -> Value:
+    return Value(f"({value.sql} {op} {factor.sql})", Kind.DOUBLE, op, [value, factor])

@@ -1,0 +1,195 @@
+"""Arithmetic, comparisons, CAST and CASE, with ADQL's meaning where DuckDB's differs."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vo_qsel.adql import units
+from vo_qsel.adql.syntax import Place
+from vo_qsel.adql.values import (
+    INTEGERS,
+    NO_INFO,
+    NUMBERS,
+    REALS,
+    SHAPES,
+    Kind,
+    Value,
+    as_kind,
+    common_kind,
+    comparable,
+    kind_of,
+    number_in,
+    once,
+    require,
+    settled,
+    shared_info,
+)
+from vo_qsel.tables.metadata import ColumnInfo
+
+COMPARISONS = {
+    "=": operator.eq,
+    "<>": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_CAST_KINDS = {
+    "SMALLINT": Kind.SHORT,
+    "INTEGER": Kind.INT,
+    "BIGINT": Kind.LONG,
+    "REAL": Kind.FLOAT,
+    "DOUBLE PRECISION": Kind.DOUBLE,
+    "CHAR": Kind.TEXT,
+    "VARCHAR": Kind.TEXT,
+}
+_SHAPE_LENGTHS = {
+    Kind.POINT: "len({0}) = 2",
+    Kind.CIRCLE: "len({0}) = 3",
+    Kind.POLYGON: "len({0}) >= 6 AND len({0}) % 2 = 0",
+}
+
+
+def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
+    """``+ - * /``, and ``%`` for MOD. Integers give integers, so 1/2 is 0, and nothing is divided by zero."""
+    left, right = (
+        require(value, NUMBERS, "MOD" if op == "%" else f"The operator {op}", at) for value in args
+    )
+    info = ColumnInfo(unit=_unit_after(op, left, right))
+    kind = common_kind([left, right], op, at)
+    kind = Kind.LONG if kind in INTEGERS else kind
+    left, right = as_kind(left, kind), as_kind(right, kind)
+    if kind is Kind.LONG and op in "/%":
+        symbol = "//" if op == "/" else op
+        sql = f"({left.sql} {symbol} {once([right], lambda x: f'(CASE WHEN {x} <> 0 THEN {x} END)')})"
+    else:
+        sql = f"({left.sql} {op} {right.sql})"
+    return Value(sql, kind, op, [left, right], info, may_be_nan=kind in REALS)
+
+
+def _unit_after(op: str, left: Value, right: Value) -> str:
+    if op in "*/":  # A bare factor may be a conversion, as in distance * 3600, so it leaves the unit unknown.
+        return units.product((left.info.unit, 1), (right.info.unit, 1 if op == "*" else -1))
+    return shared_info([left, right]).unit
+
+
+def negative(value: Value, at: Place) -> Value:
+    value = require(value, NUMBERS, "A minus sign", at)
+    value = as_kind(value, Kind.LONG) if value.kind in INTEGERS else value
+    info = ColumnInfo(unit=value.info.unit)
+    return Value(f"(- {value.sql})", value.kind, "negative", [value], info, may_be_nan=value.may_be_nan)
+
+
+def concatenation(args: Sequence[Value], at: Place) -> Value:
+    left, right = (cast(value, "VARCHAR", None, at) for value in args)
+    return Value(f"({left.sql} || {right.sql})", Kind.TEXT, "||", [left, right])
+
+
+def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
+    for flag, other, test in ((*args, COMPARISONS[op]), (*args[::-1], lambda a, b: COMPARISONS[op](b, a))):
+        number = number_in(other)
+        if flag.op == "flag" and number is not None and test(1, number) and not test(0, number):
+            return flag.args[0]  # Every spelling of 1 = CONTAINS(...) is the bare test.
+    left, right = comparable(args, op, at)
+    return Value(f"({left.sql} {op} {right.sql})", Kind.BOOLEAN, op, [left, right])
+
+
+def between(args: Sequence[Value], at: Place) -> Value:
+    value, low, high = args = comparable(args, "BETWEEN", at)
+    sql = once([value], lambda x: f"({x} BETWEEN {low.sql} AND {high.sql})")
+    return Value(sql, Kind.BOOLEAN, "between", args)
+
+
+def in_list(args: Sequence[Value], at: Place) -> Value:
+    value, *choices = args = comparable(args, "IN", at)
+    return Value(
+        f"({value.sql} IN ({', '.join(choice.sql for choice in choices)}))", Kind.BOOLEAN, "in", args
+    )
+
+
+def like(op: str, args: Sequence[Value], at: Place) -> Value:
+    value, pattern = args = [require(value, [Kind.TEXT], op.upper(), at) for value in args]
+    return Value(f"({value.sql} {op} {pattern.sql})", Kind.BOOLEAN, op, args)
+
+
+def is_null(value: Value) -> Value:
+    return Value(f"({settled(value).sql} IS NULL)", Kind.BOOLEAN, "is_null", [value])
+
+
+def condition(value: Value, at: Place) -> Value:
+    if value.kind not in (Kind.BOOLEAN, Kind.NULL):
+        raise at.fault(
+            f"A condition is needed here, but {value.name or 'this'} is {value.kind.noun}. "
+            "Compare it with something."
+        )
+    return as_kind(value, Kind.BOOLEAN)
+
+
+def logic(op: str, conditions: Sequence[Value]) -> Value:
+    """``and`` or ``or`` of any number of conditions, or ``not`` of one."""
+    joined = f" {op} ".join(value.sql for value in conditions)
+    return Value(f"(not {joined})" if op == "not" else f"({joined})", Kind.BOOLEAN, op, conditions)
+
+
+def alike(values: Sequence[Value], user: str, at: Place) -> list[Value]:
+    """Values that are to share one column."""
+    kind = common_kind(values, user, at)
+    return [as_kind(settled(value), kind) for value in values]
+
+
+def coalesce(args: Sequence[Value], at: Place) -> Value:
+    values = alike(args, "COALESCE", at)
+    sql = f"coalesce({', '.join(value.sql for value in values)})"
+    return Value(sql, values[0].kind, "coalesce", values, shared_info(args))
+
+
+def case(tests: Sequence[Value], results: Sequence[Value], at: Place) -> Value:
+    """``results`` has one for each test, and then the one for ELSE."""
+    values = alike(results, "CASE", at)
+    whens = " ".join(f"WHEN {test.sql} THEN {value.sql}" for test, value in zip(tests, values, strict=False))
+    sql = f"(CASE {whens} ELSE {values[-1].sql} END)"
+    return Value(sql, values[0].kind, "case", [*tests, *values], shared_info(results))
+
+
+def element(array: Value, index: Value, at: Place) -> Value:
+    """One number of an array column, counting from 1."""
+    index = require(index, INTEGERS, "An array's index", at)
+    if array.field is None or not hasattr(array.field.type, "value_type") or array.kind is Kind.TEXT:
+        raise at.fault(f"{array.name} is not an array column, so it takes no index.")
+    kind = kind_of(array.field.type.value_type)
+    sql = once([array, index], lambda a, i: f"(CASE WHEN {i} > 0 THEN {a}[{i}] END)")
+    info = replace(array.info, xtype="")
+    return Value(sql, kind, "element", [array, index], info, array.name, may_be_nan=kind in REALS)
+
+
+def cast(value: Value, target: str, length: int | None, at: Place) -> Value:
+    kind = _CAST_KINDS.get(target) or Kind[target]
+    value = settled(value)
+    if value.kind in (kind, Kind.NULL):
+        sql = as_kind(value, kind).sql
+    elif kind is Kind.TEXT and value.kind in (*SHAPES, Kind.ARRAY):
+        sql = f"array_to_string({value.sql}, ' ')"
+    elif kind is Kind.TEXT and value.kind is Kind.TIMESTAMP:
+        sql = f"replace(CAST({value.sql} AS VARCHAR), ' ', 'T')"
+    elif kind in SHAPES and value.kind in (Kind.TEXT, Kind.ARRAY):
+        sql = _shape_from(value, kind)
+    elif Kind.TEXT in (kind, value.kind) or (kind in NUMBERS and value.kind in (*NUMBERS, Kind.BOOLEAN)):
+        sql = f"CAST({value.sql} AS {kind.sql})"
+    else:
+        raise at.fault(f"CAST cannot make {kind.noun} from {value.kind.noun}.")
+    if length is not None:
+        sql = f"left({sql}, {min(length, 2**30)})"
+    info = replace(value.info, xtype="") if kind in NUMBERS or kind is value.kind else NO_INFO
+    may_be_nan = kind in REALS and value.kind is Kind.TEXT
+    return Value(sql, kind, "cast", [value], info, value.name, may_be_nan=may_be_nan)
+
+
+def _shape_from(value: Value, kind: Kind) -> str:
+    """DALI writes a shape as its numbers, with spaces between."""
+    parts = rf"regexp_split_to_array(trim({value.sql}), '\s+')" if value.kind is Kind.TEXT else value.sql
+    numbers = replace(value, sql=f"CAST({parts} AS DOUBLE[])")
+    complaint = f"error('CAST was given the wrong count of numbers for {kind.noun}')"
+    return once(
+        [numbers],
+        lambda x: f"(CASE WHEN NOT ({_SHAPE_LENGTHS[kind].format(x)}) THEN {complaint} ELSE {x} END)",
+    )

@@ -1,0 +1,117 @@
+"""A query's finished result: its columns' names and meanings, and its rows in memory or on disk."""
+
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+
+from vo_qsel.adql.limits import MB
+from vo_qsel.adql.values import SHAPES, Kind, Value
+from vo_qsel.errors import LimitError
+from vo_qsel.store.records import StoredTable
+from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.names import unique_names
+
+_LARGEST_IN_MEMORY = 16 * MB
+
+
+class Result(NamedTuple):
+    rows: pa.Table | pa.RecordBatchReader
+    """A large result is a reader of a temporary file, which can be read once."""
+    n_rows: int
+    overflowed: bool
+    """There were more rows than MAXREC."""
+
+    def table(self) -> pa.Table:
+        return self.rows if isinstance(self.rows, pa.Table) else self.rows.read_all()
+
+
+def result_schema(
+    columns: Sequence[Value], computed: pa.Schema, read: Mapping[str, StoredTable]
+) -> pa.Schema:
+    """The selected columns, given the types that DuckDB has for them and the published tables that were read."""
+    names = [column.name for column in columns]
+    if len(set(names)) < len(names):  # Only true repeats are renamed: u and U are two names.
+        first = {name: index for index, name in reversed(list(enumerate(names)))}
+        names = [
+            old if first[old] == i else new
+            for i, (old, new) in enumerate(zip(names, unique_names(names), strict=True))
+        ]
+    fields = [_field(*each) for each in zip(columns, names, computed.types, strict=True)]
+    return pa.schema(fields, _table_info(read).metadata)
+
+
+def _field(column: Value, name: str, computed: pa.DataType) -> pa.Field:
+    if column.field is not None and column.kind in (Kind.ARRAY, *SHAPES):
+        return column.field.with_name(name).with_nullable(True)
+    if column.kind in SHAPES:
+        info = replace(column.info, unit="deg", xtype=column.kind.name.lower())
+        return info.field(name, pa.list_(pa.float64()))
+    if column.field is not None:
+        return pa.field(name, computed, metadata=column.field.metadata)
+    return column.info.field(name, computed)
+
+
+def _table_info(read: Mapping[str, StoredTable]) -> TableInfo:
+    """A result carries the provenance of its tables, which says among other things whether rows are simulated."""
+    infos = {name: TableInfo.of(table.schema) for name, table in read.items()}
+    if len(infos) == 1:
+        return next(iter(infos.values()))
+    provenance = {
+        f"{name}.{key}": text for name, info in infos.items() for key, text in info.provenance.items()
+    }
+    return TableInfo("result", provenance=provenance)
+
+
+def finished(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, maxrec: int, disk_mb: int, check: Callable[[], None]
+) -> Result:
+    """Take every row before any is sent: clients miss an error or an overflow that comes after the rows."""
+    n_rows = 0
+
+    def wanted() -> Iterator[pa.RecordBatch]:
+        nonlocal n_rows
+        for batch in batches:
+            check()
+            yield pa.RecordBatch.from_arrays(batch.slice(0, maxrec - n_rows).columns, schema=schema)
+            if (n_rows := n_rows + len(batch)) > maxrec:
+                return
+
+    held, n_bytes, pending = [], 0, wanted()
+    for batch in pending:
+        held.append(batch)
+        if (n_bytes := n_bytes + batch.get_total_buffer_size()) > min(_LARGEST_IN_MEMORY, disk_mb * MB):
+            rows = _spooled(chain(held, pending), schema, disk_mb)
+            break
+    else:
+        rows = pa.Table.from_batches(held, schema)
+    return Result(rows, min(n_rows, maxrec), n_rows > maxrec)
+
+
+class _Spool:
+    """A file with no name, which is closed and gone when its reader is dropped, read to the end or not."""
+
+    def __init__(self) -> None:
+        self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with self.file:
+            self.file.seek(0)
+            yield from pa.ipc.open_stream(self.file)
+
+
+def _spooled(batches: Iterable[pa.RecordBatch], schema: pa.Schema, disk_mb: int) -> pa.RecordBatchReader:
+    spool = _Spool()
+    with pa.ipc.new_stream(spool.file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+            if spool.file.tell() > disk_mb * MB:
+                raise LimitError(
+                    f"The result is past the limit of {disk_mb:,} MB. Select fewer rows or columns."
+                )
+    return pa.RecordBatchReader.from_batches(schema, spool.batches())

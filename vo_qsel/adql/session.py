@@ -1,0 +1,143 @@
+"""One query's hold on DuckDB: how each of its tables is read, and running SQL."""
+
+import glob
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from vo_qsel.adql.scopes import Source
+from vo_qsel.adql.sky_index import SkyIndex
+from vo_qsel.adql.values import Kind, Value, literal
+from vo_qsel.sky.ranges import Ranges
+from vo_qsel.store.records import StoredTable
+
+BATCH_ROWS = 32_768
+_MOST_WHOLE_ROWS = 150_000
+"""Where a region holds more rows than this in whole row groups, DuckDB reads the files faster by itself."""
+
+
+class _Stream:
+    """A table that DuckDB sees only as a stream. It would scan a `pa.Table` through pyarrow's own threads."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self._table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.to_reader(BATCH_ROWS).__arrow_c_stream__(requested_schema)
+
+
+class Session:
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, index: SkyIndex, gather_bytes: int, check: Callable[[], None]
+    ) -> None:
+        self._cursor, self._index, self._gather_bytes = cursor, index, gather_bytes
+        self.check = check
+        self._numbers = count()
+        self._definitions: list[str] = []
+
+    def new_name(self, prefix: str) -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def define(self, sql: str) -> str:
+        """Give a query a name that all later SQL can select from."""
+        name = self.new_name("w")
+        self._definitions.append(f"{name} AS ({sql})")
+        return name
+
+    def materialise(self, sql: str) -> str:
+        """Run a query now, and give the name of a table of its rows."""
+        name = self.new_name("m")
+        self._cursor.execute(f"CREATE TEMPORARY TABLE {name} AS {self._whole(sql)}")
+        return name
+
+    def make_repeatable(self, source: Source) -> None:
+        if not source.is_repeatable:
+            source.origin, source.is_repeatable = self.materialise(f"SELECT * FROM {source.origin}"), True
+
+    def preview(self, items: str, source: Source, clauses: str) -> pa.Table:
+        """Select from the very rows that the query will later read from this source."""
+        self.make_repeatable(source)
+        return self.fetch(f"SELECT {items} FROM {self.scan(source)} {clauses}")
+
+    def fetch(self, sql: str) -> pa.Table:
+        return self.stream(sql).read_all()
+
+    def stream(self, sql: str) -> pa.RecordBatchReader:
+        self.check()
+        return self._cursor.sql(self._whole(sql)).to_arrow_reader(BATCH_ROWS)
+
+    def _whole(self, sql: str) -> str:
+        return f"WITH {', '.join(self._definitions)} {sql}" if self._definitions else sql
+
+    def scan(self, source: Source) -> str:
+        """SQL for a source's rows, under its columns' own names in the query.
+
+        Columns are named by position, so that ``u`` and ``U`` stay two, which in DuckDB they would not.
+        """
+        if isinstance(source.origin, str):
+            return self._renamed(source.origin, source.columns)
+        wanted = [index for index, column in enumerate(source.columns) if column.sql in source.used] or [0]
+        columns = [source.columns[index] for index in wanted]
+        if isinstance(source.origin, pa.Table):
+            return self._in_memory(source.origin.select(wanted), columns)
+        if not source.origin.files:
+            return self._in_memory(source.origin.schema.empty_table().select(wanted), columns)
+        if source.sky is None:
+            return _typed(self._renamed(_parquet(source.origin.files), source.columns), columns)
+        return self._part_of_sky(source, source.origin, source.sky, columns)
+
+    def _part_of_sky(self, source: Source, table: StoredTable, sky: Ranges, columns: Sequence[Value]) -> str:
+        groups = self._index.row_groups(table, sky, self.check)
+        names = tuple(column.name for column in columns)
+        if not len(groups.file):
+            return self._in_memory(table.schema.empty_table().select(names), columns)
+        if groups.rows_surely_in(sky) <= _MOST_WHOLE_ROWS:
+            batches, n_bytes = [], 0
+            for batch in self._index.batches(table, groups, sky, names):
+                self.check()
+                batches.append(batch)
+                if (n_bytes := n_bytes + batch.get_total_buffer_size()) > self._gather_bytes:
+                    break
+            else:
+                self._gather_bytes -= n_bytes
+                return self._in_memory(pa.Table.from_batches(batches).combine_chunks(), columns)
+        files = _parquet([table.files[number] for number in sorted(set(groups.file.tolist()))])
+        rows = self._renamed(files, source.columns, "sky_index")
+        return _typed(rows, columns, f"WHERE sky_index >= {sky[0, 0]} AND sky_index < {sky[-1, 1]}")
+
+    def _in_memory(self, table: pa.Table, columns: Sequence[Value]) -> str:
+        name = self.new_name("a")
+        self._cursor.register(name, _Stream(table.rename_columns([column.sql for column in columns])))
+        return _typed(name, columns) if any(map(_needs_cast, columns)) else name
+
+    def _renamed(self, relation: str, columns: Sequence[Value], *hidden: str) -> str:
+        return (
+            f"{relation} AS {self.new_name('r')}({', '.join([*(column.sql for column in columns), *hidden])})"
+        )
+
+
+def _parquet(files: Sequence[Path]) -> str:
+    paths = ", ".join(literal(glob.escape(str(file))).sql for file in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def _needs_cast(column: Value) -> bool:
+    """Whether DuckDB would read it as a type that ADQL lacks, such as DECIMAL or a time with a zone."""
+    assert column.field is not None
+    stored = column.field.type
+    if column.kind in (Kind.SHORT, Kind.INT, Kind.LONG):
+        return pa.types.is_unsigned_integer(stored) and stored != pa.uint64()
+    if column.kind in (Kind.FLOAT, Kind.DOUBLE):
+        return not pa.types.is_floating(stored)
+    return column.kind not in (Kind.BOOLEAN, Kind.TEXT, Kind.ARRAY)
+
+
+def _typed(relation: str, columns: Sequence[Value], clauses: str = "") -> str:
+    items = (f"CAST({c.sql} AS {c.kind.sql}) AS {c.sql}" if _needs_cast(c) else c.sql for c in columns)
+    return f"(SELECT {', '.join(items)} FROM {relation} {clauses})"

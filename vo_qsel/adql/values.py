@@ -1,0 +1,242 @@
+"""Typed pieces of SQL, and ADQL's rules for bringing values to one type.
+
+No text of the user's reaches the SQL except through `literal`: columns and tables get names made up here.
+"""
+
+import enum
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from vo_qsel.adql.syntax import Place
+from vo_qsel.tables.metadata import ColumnInfo
+
+if TYPE_CHECKING:
+    from vo_qsel.adql.scopes import Source
+
+
+class Kind(enum.Enum):
+    """A value's type: how messages speak of it, and its name in DuckDB."""
+
+    NULL = "NULL", "INTEGER"
+    BOOLEAN = "a boolean", "BOOLEAN"
+    SHORT = "a number", "SMALLINT"
+    INT = "a number", "INTEGER"
+    LONG = "a number", "BIGINT"
+    FLOAT = "a number", "FLOAT"
+    DOUBLE = "a number", "DOUBLE"
+    TEXT = "text", "VARCHAR"
+    TIMESTAMP = "a timestamp", "TIMESTAMP"
+    POINT = "a point", "DOUBLE[]"
+    CIRCLE = "a circle", "DOUBLE[]"
+    POLYGON = "a polygon", "DOUBLE[]"
+    ARRAY = "an array", ""
+
+    def __init__(self, noun: str, sql: str) -> None:
+        self.noun, self.sql = noun, sql
+
+
+INTEGERS = (Kind.SHORT, Kind.INT, Kind.LONG)
+REALS = (Kind.FLOAT, Kind.DOUBLE)
+NUMBERS = INTEGERS + REALS
+SHAPES = (Kind.POINT, Kind.CIRCLE, Kind.POLYGON)
+NO_INFO = ColumnInfo()
+
+_KINDS = {
+    pa.bool_(): Kind.BOOLEAN,
+    pa.int8(): Kind.SHORT,
+    pa.uint8(): Kind.SHORT,
+    pa.int16(): Kind.SHORT,
+    pa.uint16(): Kind.INT,
+    pa.int32(): Kind.INT,
+    pa.uint32(): Kind.LONG,
+    pa.int64(): Kind.LONG,
+    pa.uint64(): Kind.LONG,
+    pa.float16(): Kind.FLOAT,
+    pa.float32(): Kind.FLOAT,
+    pa.float64(): Kind.DOUBLE,
+    pa.string(): Kind.TEXT,
+    pa.large_string(): Kind.TEXT,
+    pa.null(): Kind.NULL,
+}
+_TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+_LONGEST_REPEATED_SQL = 1500
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """An expression whose names and types have been checked."""
+
+    sql: str
+    """Safe to use as an operand without brackets."""
+    kind: Kind
+    op: str
+    args: Sequence["Value"] = ()
+    """Every value that it is made from, so that the tree can be searched."""
+    info: ColumnInfo = NO_INFO
+    name: str = ""
+    constant: Any = None
+    """The value, if ``op`` is ``literal``."""
+    may_be_nan: bool = False
+    """The SQL can give NaN or infinity, which DuckDB sorts above every number. See `settled`."""
+    source: "Source | None" = None
+    """The table, if ``op`` is ``column``."""
+    field: pa.Field | None = None
+    """The stored or uploaded column, while the value is nothing but that."""
+
+    def walk(self, skips: Callable[["Value"], bool] | None = None) -> Iterator["Value"]:
+        """This value and each distinct one that it is made from, but for any that are skipped whole."""
+        seen, pending = {self}, [self]
+        while pending:
+            value = pending.pop()
+            if skips and skips(value):
+                continue
+            yield value
+            pending.extend(argument for argument in value.args if argument not in seen)
+            seen.update(value.args)
+
+
+def kind_of(arrow_type: pa.DataType, xtype: str = "") -> Kind:
+    if pa.types.is_dictionary(arrow_type):
+        return kind_of(arrow_type.value_type)
+    if pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type):
+        return Kind.TIMESTAMP
+    if pa.types.is_decimal(arrow_type):
+        return Kind.DOUBLE
+    is_reals = hasattr(arrow_type, "value_type") and pa.types.is_floating(arrow_type.value_type)
+    if is_reals and xtype in ("point", "circle", "polygon"):
+        return Kind[xtype.upper()]
+    return _KINDS.get(arrow_type, Kind.ARRAY)
+
+
+def literal(value: bool | float | str | None) -> Value:
+    if value is None:
+        sql, kind = "NULL", Kind.NULL
+    elif isinstance(value, bool):
+        sql, kind = str(value), Kind.BOOLEAN
+    elif isinstance(value, str):
+        sql, kind = "'" + value.replace("'", "''") + "'", Kind.TEXT
+    elif isinstance(value, int) and -(2**63) <= value < 2**63:
+        sql, kind = str(value), Kind.INT if abs(value) < 2**31 else Kind.LONG
+    else:
+        # Without an exponent DuckDB would read a DECIMAL.
+        sql, kind = repr(float(value)), Kind.DOUBLE
+        sql += "" if "e" in sql else "e0"
+    return Value(f"({sql})" if sql[0] == "-" else sql, kind, "literal", constant=value)
+
+
+def number_in(value: Value) -> float | None:
+    """The number, if the value is one typed into the query."""
+    return value.constant if value.op == "literal" and value.kind in NUMBERS else None
+
+
+def once(values: Sequence[Value], template: Callable[..., str]) -> str:
+    """SQL that uses values several times, yet neither draws a RAND twice nor doubles in length at each nesting."""
+    if all(len(value.sql) <= _LONGEST_REPEATED_SQL and "random()" not in value.sql for value in values):
+        return template(*(value.sql for value in values))
+    fields = ", ".join(f"'a{index}': {value.sql}" for index, value in enumerate(values))
+    body = template(*(f"held.a{index}" for index in range(len(values))))
+    return f"list_transform([{{{fields}}}], lambda held: {body})[1]"
+
+
+def settled(value: Value) -> Value:
+    """The value with NULL wherever a calculation had no finite answer.
+
+    NaN passes through arithmetic by itself, so this is needed only where a value is compared, kept or shown.
+    """
+    if not value.may_be_nan:
+        return value
+    sql = once([value], lambda x: f"(CASE WHEN isfinite({x}) THEN {x} END)")
+    return replace(value, sql=sql, may_be_nan=False)
+
+
+def as_kind(value: Value, kind: Kind) -> Value:
+    """The same value in a type that can hold it."""
+    if value.kind is kind or kind is Kind.ARRAY:
+        return value
+    if kind is Kind.DOUBLE and (number := number_in(value)) is not None:
+        return literal(float(number))
+    sql = f"CAST({value.sql} AS {kind.sql})"
+    return Value(sql, kind, "widened", [value], value.info, value.name, may_be_nan=value.may_be_nan)
+
+
+def require(value: Value, kinds: Sequence[Kind], user: str, at: Place) -> Value:
+    """Refuse a value of any other kind. NULL takes the first."""
+    if value.kind is Kind.NULL:
+        return as_kind(value, kinds[0])
+    if value.kind not in kinds:
+        wanted = "a whole number" if kinds == INTEGERS else " or ".join(dict.fromkeys(k.noun for k in kinds))
+        found = "a real number" if value.kind in REALS else value.kind.noun
+        raise at.fault(
+            f"{user} needs {wanted}, but {value.name or 'its value'} is {found}. CAST may convert it."
+        )
+    return value
+
+
+def as_double(value: Value, user: str, at: Place) -> Value:
+    return as_kind(require(value, NUMBERS, user, at), Kind.DOUBLE)
+
+
+def common_kind(values: Sequence[Value], user: str, at: Place) -> Kind:
+    kinds = {value.kind for value in values} - {Kind.NULL}
+    if len(kinds) <= 1:
+        return kinds.pop() if kinds else Kind.NULL
+    if kinds <= set(INTEGERS):
+        return max(kinds, key=INTEGERS.index)
+    if kinds <= set(NUMBERS):
+        return Kind.DOUBLE  # DuckDB would make a FLOAT of a BIGINT beside one.
+    if kinds == {Kind.TEXT, Kind.TIMESTAMP}:
+        return Kind.TIMESTAMP
+    described = {value.kind.noun: value.name for value in values if value.kind is not Kind.NULL}
+    mixed = " with ".join(f"{noun} ({name})" if name else noun for noun, name in described.items())
+    raise at.fault(f"{user} cannot mix {mixed}. CAST one of them.")
+
+
+def comparable(values: Sequence[Value], op: str, at: Place) -> list[Value]:
+    """Values of one type, with literals read as the other side's type where that has only one meaning."""
+    typed = [value for value in values if value.op != "literal"]
+    if typed:
+        values = [_read_as(value, typed[0].kind, op) if value.op == "literal" else value for value in values]
+    kind = common_kind(values, f"The comparison {op}", at)
+    if kind is Kind.TEXT and any(value.info.xtype == "timestamp" for value in typed):
+        kind = Kind.TIMESTAMP
+    # Integers compare exactly as they are, and a cast would hide a column from Parquet's statistics.
+    return [value if kind in INTEGERS else as_kind(settled(value), kind) for value in values]
+
+
+def _read_as(given: Value, kind: Kind, op: str) -> Value:
+    value = given.constant
+    if kind is Kind.BOOLEAN and str(value).lower() in _TRUTHS:
+        return literal(_TRUTHS[str(value).lower()])
+    if type(value) is int and kind is Kind.TEXT and op in ("=", "<>", "IN"):
+        return literal(str(value))  # Ids beyond 2**63 are published as text.
+    if type(value) is int and kind in INTEGERS:
+        return replace(given, sql=f"({value})", kind=Kind.LONG) if given.kind is Kind.DOUBLE else given
+    if isinstance(value, str) and kind in NUMBERS:
+        for number in (int, float):
+            try:
+                if math.isfinite(number(value)):
+                    return _read_as(literal(number(value)), kind, op)
+            except (ValueError, OverflowError):
+                continue
+    return given
+
+
+def shared_info(values: Sequence[Value]) -> ColumnInfo:
+    """What can be said of a column that may hold any of these values."""
+    infos = [vars(value.info) for value in values if value.op != "literal"]
+    if not infos:
+        return NO_INFO
+    return ColumnInfo(**{key: text for key, text in infos[0].items() if all(i[key] == text for i in infos)})
+
+
+def column_values(schema: pa.Schema) -> list[Value]:
+    """A table's columns, not yet tied to a place in a query."""
+    infos = map(ColumnInfo.of, schema)
+    return [
+        Value("", kind_of(field.type, info.xtype), "column", (), info, field.name, field=field)
+        for field, info in zip(schema, infos, strict=True)
+    ]
