@@ -39,3 +39,7 @@ class StoreError(QselError):
 
 class SampError(QselError):
     """The desktop's SAMP hub or one of its clients cannot be reached."""
+
+
+class QselWarning(UserWarning):
+    """Something that the command line would print as a note, such as a region only partly covered."""

@@ -7,6 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vo_qsel.tables.buffers import without_nan
+
 SKY_INDEX = "_sky_index"
 """Hidden last column: the row's order-29 nested HEALPix cell, or -1 if it has no position."""
 
@@ -15,6 +17,8 @@ ROW_GROUP_ROWS = 32_768
 
 def write_part(table: pa.Table, path: Path) -> None:
     """Write one file, and give it its name only once it is safely on disk."""
+    # To DuckDB a NaN is a number, and greater than any other.
+    table = pa.Table.from_arrays([without_nan(column) for column in table.columns], schema=table.schema)
     text = [field.name for field in table.schema if pa.types.is_string(field.type)]
     # Floats hardly compress, and statistics cost time: keep both for the columns where they pay.
     compression = {

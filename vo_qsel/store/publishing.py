@@ -16,6 +16,7 @@ from vo_qsel.tables.declared import declared_fields, declared_table
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.positions import Positions, optional_positions
+from vo_qsel.tables.votable_types import mark_unicode
 
 _PART_ROWS = 1_048_576
 
@@ -35,7 +36,7 @@ def publish(
     info = TableInfo(
         f"catalogs.{name}", description or own.description or f"The table {name}", own.provenance
     )
-    table = table.replace_schema_metadata(info.metadata)
+    table = mark_unicode(table).replace_schema_metadata(info.metadata)
     indexed = table.append_column(SKY_INDEX, pa.array(sky_index))
     order = np.argsort(sky_index, kind="stable")
     with store.draft() as draft:

@@ -52,6 +52,11 @@ class Store:
     def run(self, name: str) -> Run:
         return self._run(self._row("runs", name))
 
+    def table(self, name: str) -> StoredTable:
+        """A run's table by its bare name, or any by ``runs.NAME`` or ``catalogs.NAME``."""
+        schema_name, _, bare = name.rpartition(".")
+        return self._table(self._row(schema_name, bare) if schema_name in _NOUNS else self._row("runs", name))
+
     def catalogs(self) -> list[StoredTable]:
         return [self._table(row) for row in self._rows("catalogs")]
 
@@ -136,9 +141,11 @@ class Store:
             finally:
                 if not resume_key:
                     shutil.rmtree(folder, ignore_errors=True)
+        if not resume_key:
+            folder.with_suffix(".lock").unlink(missing_ok=True)
 
-    def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> None:
-        """Make a draft visible, all at once. A run has a summary; a published table has none."""
+    def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> Path:
+        """Make a draft visible, all at once, and give its new place. A run has a summary; a published table has none."""
         record = {
             "files": [file.name for file in table.files],
             "n_rows": table.n_rows,
@@ -158,6 +165,7 @@ class Store:
             _count(connection, "generation")
             draft.rename(folder)
             sync_folder(folder.parent)
+        return folder
 
     def delete(self, schema_name: str, name: str) -> None:
         with self._database.writing() as connection:

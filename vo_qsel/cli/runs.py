@@ -1,0 +1,136 @@
+"""What is in the store: ``vo-qsel runs``, ``export``, ``publish``, ``delete`` and ``prune``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from vo_qsel.cli import terminal
+
+if TYPE_CHECKING:
+    from vo_qsel.store.records import Run
+
+
+def print_run(run: "Run", columns: bool = True) -> None:
+    summary = run.summary
+    label = " (SIMULATED)" if summary.simulated else ""
+    click.echo(f"Run {run.name}{label}: {summary.target}, model {summary.model}")
+    for source, taken in summary.taken.items() if columns else ():
+        terminal.print_taken(source, taken)
+    terminal.print_counts(summary.counts)
+    if summary.n_candidates:
+        click.echo(f"Their p_qso sums to {summary.expected_quasars:,.1f}.")
+    if rates := [f"{survey} {rate:.1%}" for survey, rate in summary.false_match_rates.items()]:
+        click.echo(f"Counterparts that are chance alignments: {', '.join(rates)}.")
+    for note in summary.notes:
+        click.echo(f"Note: {note}")
+
+
+@click.command()
+@click.argument("name", required=False)
+def runs(name: str | None) -> None:
+    """List the stored runs and published tables, or describe one run."""
+    from vo_qsel.store.store import Store
+
+    store = Store()
+    if name:
+        print_run(store.run(name))
+        return
+    rows = [
+        (
+            run.name,
+            run.created,
+            run.summary.model,
+            f"{run.table.n_rows:,}",
+            f"{run.summary.n_candidates:,}",
+            run.summary.target + " (SIMULATED)" * run.summary.simulated,
+        )
+        for run in store.runs()
+    ]
+    if rows:
+        terminal.print_rows(("run", "created (UTC)", "model", "sources", "candidates", "searched"), rows)
+    else:
+        click.echo(f"There are no runs in {store.home}. Make one with vo-qsel demo or vo-qsel select.")
+    if published := [(table.qualified_name, f"{table.n_rows:,}") for table in store.catalogs()]:
+        click.echo()
+        terminal.print_rows(("published table", "rows"), published)
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@terminal.output_option("Write the candidates, best first.", required=True)
+@click.option("--all", "all_sources", is_flag=True, help="Write every source instead, in sky order.")
+@terminal.cut_options
+def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
+    """Write a stored run to a file, with its own cuts or with others."""
+    from vo_qsel.selection.exporting import candidates_at
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.writing import write_table
+
+    run = Store().run(name)
+    if not all_sources:
+        candidates = candidates_at(run, **cuts)
+        write_table(candidates, output)
+        click.echo(f"Wrote {len(candidates):,} candidates to {output}.")
+    elif any(value is not None for value in cuts.values()):
+        raise click.UsageError("--all writes every source, so it takes no cut.")
+    else:
+        write_table(run.table.reader(), output)
+        click.echo(f"Wrote {run.table.n_rows:,} sources to {output}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--name", required=True, metavar="T", help="It is served as catalogs.T.")
+@click.option("--description", default="", help="What TAP clients are told of it.")
+@terminal.column_option
+def publish(file: Path, name: str, description: str, columns: dict[str, str]) -> None:
+    """Serve a table of your own by TAP and cone search."""
+    from vo_qsel.store import publishing
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.reading import read_table
+
+    store = Store()
+    store.check_free("catalogs", name)
+    table = publishing.publish(store, read_table(file), name, description, columns)
+    position = (
+        f"positions in {' and '.join(table.position)}"
+        if table.position
+        else "no positions, so no cone search"
+    )
+    click.echo(f"Published {table.n_rows:,} rows as {table.qualified_name}, with {position}.")
+
+
+@click.command()
+@click.argument("names", metavar="RUN...", nargs=-1, required=True)
+@click.confirmation_option(prompt="This cannot be undone. Delete?", help="Do not ask first.")
+def delete(names: tuple[str, ...]) -> None:
+    """Delete runs, with their follow-up, or published tables (named catalogs.T)."""
+    from vo_qsel.store.store import Store
+
+    store = Store()
+    for table in [store.table(name) for name in names]:
+        store.delete(table.schema_name, table.name)
+        click.echo(f"Deleted {table.qualified_name}.")
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    "days",
+    type=click.FloatRange(0),
+    default=30.0,
+    show_default=True,
+    metavar="DAYS",
+    help="Keep what was written more recently.",
+)
+def prune(days: float) -> None:
+    """Free disk: cached archive replies, and what interrupted runs left. Stored runs are not touched."""
+    from vo_qsel.store import pruning
+    from vo_qsel.store.store import Store
+
+    for what, n_bytes in pruning.prune(Store(), days).items():
+        click.echo(f"{n_bytes / 1e6:>10,.1f} MB of {what} removed")
+
+
+COMMANDS: list[click.Command] = [runs, export, publish, delete, prune]

@@ -1,0 +1,164 @@
+"""``vo-qsel select``, ``classify`` and ``demo``."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vo_qsel.cli import terminal
+from vo_qsel.cli.desktop import send_and_report
+from vo_qsel.cli.runs import print_run
+
+_model_option = click.option("--model", metavar="M", help="A model's name or file.  [default: sky]")
+_prior_option = click.option("--prior", metavar="FILE", help="Number counts to replace the sky model's own.")
+_z_range_option = click.option(
+    "--z-range", nargs=2, type=float, metavar="LOW HIGH", help="Add p_qso_in_z_range, for these redshifts."
+)
+
+
+@click.command()
+@click.option("--cone", nargs=3, metavar="RA DEC RADIUS_DEG", help="RA and Dec are decimal or sexagesimal.")
+@click.option("--box", nargs=4, metavar="RA_MIN RA_MAX DEC_MIN DEC_MAX", help="Runs east from RA_MIN.")
+@click.option("--moc", metavar="FILE", help="A Multi-Order Coverage map.")
+@click.option("--all-sky", is_flag=True, help="Everything in the SDSS catalogue given by --catalog.")
+@click.option("--table", metavar="FILE", help="Your own sources; what they lack is fetched by position.")
+@click.option("--recipe", metavar="RUN_OR_FILE", help="Repeat an earlier run, and say what has changed.")
+@click.option("--with", "with_surveys", multiple=True, metavar="SURVEY", help="Add first, wise or gaia.")
+@click.option("--without", "without_surveys", multiple=True, metavar="SURVEY", help="Leave a survey out.")
+@click.option(
+    "--catalog",
+    "catalogs",
+    multiple=True,
+    metavar="SURVEY=FILE_OR_URL",
+    callback=terminal.as_mapping,
+    help="Take a survey from a file, a folder or a service of your choice.",
+)
+@click.option("--offline", is_flag=True, help="Use only files and the cache.")
+@terminal.column_option
+@_model_option
+@_prior_option
+@_z_range_option
+@terminal.cut_options
+@click.option("--name", metavar="RUN", help="The run's name.  [default: run1, run2, ...]")
+@terminal.output_option("Write the candidates, best first.")
+@click.option("--samp", is_flag=True, help="Send the candidates to TOPCAT and Aladin.")
+def select(
+    cone: tuple[str, ...] | None,
+    box: tuple[str, ...] | None,
+    moc: str | None,
+    all_sky: bool,
+    recipe: str | None,
+    name: str | None,
+    output: Path | None,
+    samp: bool,
+    **options: Any,
+) -> None:
+    """Find quasar candidates in a region or in your own table, and store the run."""
+    from vo_qsel.selection.options import recipe_from, region_from
+    from vo_qsel.selection.pipeline import run_selection
+    from vo_qsel.selection.recipe import Recipe
+    from vo_qsel.selection.rerun import Earlier
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.writing import check_output, write_table
+
+    if not (cone or box or moc or all_sky or options["table"] or recipe):
+        raise click.UsageError("Say what to search: --cone, --box, --moc, --all-sky, --table or --recipe.")
+    store = Store()
+    earlier = Earlier.find(recipe, store) if recipe else None
+    region = region_from(cone, box, moc, all_sky)
+    chosen = recipe_from(earlier.recipe if earlier else Recipe(), region=region, **options)
+    if output:
+        check_output(output)
+        terminal.check_not_an_input(output, [moc, chosen.table, *chosen.catalogs.values()])
+    with terminal.progress_bars() as progress:
+        run = run_selection(chosen, store, name=name, progress=progress)
+    print_run(run)
+    if earlier:
+        click.echo("\n".join(earlier.differences(run)))
+    if output:
+        write_table(run.candidates(), output)
+        click.echo(f"Wrote {run.summary.n_candidates:,} candidates to {output}.")
+    elif not samp:
+        click.echo(f"Write the candidates with: vo-qsel export {run.name} -o candidates.vot")
+    if samp:
+        send_and_report(run)
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@terminal.output_option("Write every row, in order, with the added columns.", required=True)
+@terminal.column_option
+@_model_option
+@_prior_option
+@_z_range_option
+@terminal.cut_options
+def classify(
+    file: Path,
+    output: Path,
+    columns: dict[str, str],
+    model: str | None,
+    prior: str | None,
+    z_range: tuple[float, float] | None,
+    **cuts: Any,
+) -> None:
+    """Score a table of SDSS magnitudes. Nothing is fetched or stored."""
+    from vo_qsel.models.registry import DEFAULT_MODEL, load_model
+    from vo_qsel.selection.classify import BATCH_ROWS, Classification
+    from vo_qsel.selection.cuts import Cuts, cuts_from
+    from vo_qsel.tables.reading import read_batches
+    from vo_qsel.tables.writing import check_output, write_table
+
+    check_output(output)
+    terminal.check_not_an_input(output, [file])
+    scorer = load_model(model or DEFAULT_MODEL, prior=Path(prior) if prior else None)
+    result = Classification(
+        read_batches(file, BATCH_ROWS), scorer, cuts_from(Cuts(), **cuts), z_range, columns
+    )
+    write_table(result.reader(), output)
+    terminal.print_taken(file.name, result.taken)
+    terminal.print_counts(result.counts)
+    for note in result.notes:
+        click.echo(f"Note: {note}")
+    click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), help="The port to serve on.")
+@click.option("--no-serve", is_flag=True, help="Store the run and stop.")
+def demo(port: int | None, no_serve: bool) -> None:
+    """Select quasars from a simulated patch of sky, and serve them. No network is needed."""
+    from vo_qsel.selection.demo import DEMO_CONE, run_demo
+    from vo_qsel.store.store import Store
+
+    click.echo("Simulating SDSS, 2MASS and FIRST. The very first start also compiles, which takes a while.")
+    with terminal.progress_bars() as progress:
+        run, outcome = run_demo(Store(), progress)
+    print_run(run, columns=False)
+    click.echo(f"{outcome}\n")
+
+    def print_next_steps(url: str | None = None) -> None:
+        steps = {
+            f"{url}/runs/{run.name}": "look at the run in a browser",
+            f"{url}/tap": "paste into TOPCAT's TAP window, or give to pyvo",
+        }
+        steps = (steps if url else {"vo-qsel serve": "look at the run in a browser"}) | {
+            f"vo-qsel send {run.name}": "send the candidates to TOPCAT or Aladin",
+            f"vo-qsel targets {run.name} --budget 20 -o targets.csv": "plan a night",
+            f"vo-qsel select --cone {DEMO_CONE.ra_deg:g} {DEMO_CONE.dec_deg:g} 0.2": "search the real sky there",
+        }
+        terminal.print_rows(["Try next:", ""], [(f"  {step}", why) for step, why in steps.items()])
+        if url:
+            click.echo("Press Ctrl-C to stop.")
+
+    if no_serve:
+        print_next_steps()
+        return
+    from vo_qsel.service.server import serve
+    from vo_qsel.settings import Settings
+
+    settings = Settings(catalogs=run.summary.recipe["catalogs"], offline=True, auto_classify=True)
+    serve(settings if port is None else replace(settings, port=port), on_ready=print_next_steps)
+
+
+COMMANDS: list[click.Command] = [select, classify, demo]

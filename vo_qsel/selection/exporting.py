@@ -1,0 +1,27 @@
+"""A stored run's candidates under other cuts, with no rerun."""
+
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vo_qsel.selection.cuts import cuts_from, cuts_of, ranked
+from vo_qsel.store.records import Run
+from vo_qsel.tables.metadata import TableInfo
+
+
+def candidates_at(run: Run, min_p: float | None = None, **other_cuts: Any) -> pa.Table:
+    """Best first. ``is_candidate`` and the recipe that the table carries describe the new list."""
+    cuts = cuts_from(cuts_of(run), min_p=min_p, **other_cuts)
+    if cuts == cuts_of(run):
+        return run.candidates()
+    rows = ranked(run, cuts)
+    place = rows.schema.get_field_index("is_candidate")
+    rows = rows.set_column(place, rows.schema.field(place), pa.array(np.ones(len(rows), bool)))
+    info = TableInfo.of(rows.schema)
+    recipe = json.dumps(run.summary.recipe | {"cuts": asdict(cuts)})
+    return rows.replace_schema_metadata(
+        replace(info, provenance=info.provenance | {"recipe": recipe}).metadata
+    )

@@ -1,0 +1,160 @@
+"""The one way from a recipe to a stored run, for the command line, Python and the service alike."""
+
+import hashlib
+import json
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from vo_qsel import __version__
+from vo_qsel.errors import InputError
+from vo_qsel.models.interface import Model
+from vo_qsel.models.registry import load_model
+from vo_qsel.parallel import in_threads
+from vo_qsel.progress import Progress, silent
+from vo_qsel.selection.footprint import footprint
+from vo_qsel.selection.plans import PIECE_ROWS, Plan, RegionPlan, TablePlan
+from vo_qsel.selection.recipe import Recipe
+from vo_qsel.selection.saving import RunDraft
+from vo_qsel.sky.identify import false_match_rate
+from vo_qsel.sky.regions import AllSky
+from vo_qsel.store.records import Run, Summary
+from vo_qsel.store.store import Store
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.reading import read_table
+
+SIMULATED = "These rows are simulated. There are no such objects on the sky."
+_WELL_COVERED = 0.95
+
+
+def run_selection(
+    recipe: Recipe,
+    store: Store,
+    *,
+    table: pa.Table | None = None,
+    model: Model | None = None,
+    name: str | None = None,
+    progress: Progress = silent,
+) -> Run:
+    """Fetch, cross-identify, classify and store. Either the whole run appears in the store, or nothing.
+
+    ``table`` and ``model`` stand in for the recipe's own, for those that have no file.
+    """
+    if name is not None:
+        store.check_free("runs", name)
+    progress("Reading", 0, 1)
+    plan = _plan(recipe, table, model, progress)
+    pieces = plan.pieces()
+    progress("Reading", 1, 1)
+    with store.draft(_resume_key(plan)) as folder:
+        draft = RunDraft(folder)
+        # Within a piece, archives report their own steps, which would garble if several did at once.
+        inner = progress if len(pieces) == 1 else silent
+        progress("Selecting", draft.n_pieces, len(pieces))
+        for piece in in_threads(lambda piece: plan.work(piece, inner), pieces[draft.n_pieces :]):
+            draft.add(piece)
+            progress("Selecting", draft.n_pieces, len(pieces))
+        name = name or store.next_run_name()
+        summary = _summary(plan, draft)
+        draft.commit(store, name, summary, _table_info(name, plan, summary))
+    return store.run(name)
+
+
+def _plan(recipe: Recipe, table: pa.Table | None, model: Model | None, progress: Progress) -> Plan:
+    if (recipe.region is None) == (table is None and recipe.table is None):
+        raise InputError("Give one thing to search: a cone, a box, a MOC or a table.")
+    prior = Path(recipe.prior) if recipe.prior else None
+    model = load_model(model or recipe.model, prior=prior, may_fetch=not recipe.offline, progress=progress)
+    if recipe.region is not None:
+        return RegionPlan(recipe, model, recipe.region)
+    return TablePlan(recipe, model, read_table(str(recipe.table)) if table is None else table)
+
+
+def _resume_key(plan: Plan) -> str | None:
+    """Names all that decides the pieces. Archives' rows need none: their cache is what resumes."""
+    if not (isinstance(plan, RegionPlan) and plan.is_local):
+        return None
+    sources = [(repr(each.survey), each.catalog.provenance()) for each in plan.surveys]
+    decisive = [__version__, PIECE_ROWS, plan.recipe.to_dict(), plan.model.version, sources]
+    return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:32]
+
+
+def _summary(plan: Plan, draft: RunDraft) -> Summary:
+    recipe, tally, candidates = plan.recipe, draft.tally, draft.candidates()
+    catalogs = {each.survey.name: each.catalog for each in plan.surveys}
+    notes = [*plan.notes, *(note for catalog in catalogs.values() for note in catalog.notes)]
+    area_deg2 = None
+    if recipe.region is not None:
+        area_deg2 = footprint(draft.files, draft.n_rows, recipe.region).area_deg2
+        notes += _coverage_notes(recipe, draft.n_rows, area_deg2)
+    if recipe.table and recipe.region is None:
+        target = f"the table {Path(recipe.table).name}"
+    else:
+        target = str(recipe.region or "a table")
+    labels = {
+        f"{each.survey.name}:matched": f"with a {each.survey.label} counterpart" for each in plan.surveys
+    }
+    return Summary(
+        recipe=recipe.to_dict(),
+        target=target,
+        area_deg2=area_deg2,
+        model=plan.model.name,
+        model_version=plan.model.version,
+        surveys={name: catalog.provenance() for name, catalog in catalogs.items()},
+        counts={
+            labels.get(step, step): count
+            for step, count in tally.items()
+            if step in labels or ":" not in step
+        },
+        n_candidates=len(candidates),
+        expected_quasars=float(np.sum(floats(candidates, "p_qso"))),
+        simulated=plan.simulated,
+        false_match_rates={
+            name: _false_matches(tally, name) for name in catalogs if f"{name}:matched" in tally
+        },
+        taken=plan.taken | {name: catalog.taken for name, catalog in catalogs.items() if catalog.is_local},
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _false_matches(tally: Counter[str], survey: str) -> float:
+    searched, matched, twice = (
+        tally[f"{survey}:{what}"] for what in ("searched", "matched", "twice_by_chance")
+    )
+    return false_match_rate(searched, matched, twice / 2)
+
+
+def _coverage_notes(recipe: Recipe, n_sources: int, area_deg2: float) -> list[str]:
+    """A short list must not pass for a poor field when it is the survey, or the file, that ends."""
+    limit = "the rows given for SDSS" if any(name.lower() == "sdss" for name in recipe.catalogs) else "SDSS"
+    if not n_sources:
+        return [f"There is no SDSS source in this region: it may lie outside {limit}. Check its coordinates."]
+    if recipe.region is None or isinstance(recipe.region, AllSky):
+        return []
+    if area_deg2 >= _WELL_COVERED * recipe.region.area_deg2:
+        return []
+    share = area_deg2 / recipe.region.area_deg2
+    return [f"Only about {share:.0%} of the region has SDSS sources: the rest seems to lie outside {limit}."]
+
+
+def _table_info(name: str, plan: Plan, summary: Summary) -> TableInfo:
+    provenance = {
+        "software": f"vo-qsel {__version__}",
+        "run": name,
+        "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "model": summary.model,
+        "model_version": summary.model_version,
+        "surveys": json.dumps(summary.surveys),
+        "recipe": json.dumps(summary.recipe),
+    }
+    if summary.notes:
+        provenance["notes"] = " ".join(summary.notes)
+    description = f"Quasar selection {name}: {summary.target}."
+    if summary.simulated:
+        return TableInfo(name, f"{description} {SIMULATED}", {"simulated": SIMULATED} | provenance)
+    provenance["acknowledgements"] = " ".join(each.survey.acknowledgement for each in plan.surveys)
+    return TableInfo(name, description, provenance)

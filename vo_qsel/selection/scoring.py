@@ -1,0 +1,44 @@
+"""The columns that classifying adds to a source: the model's scores, the flags and the verdict."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vo_qsel.models.interface import Flag, Model
+from vo_qsel.models.photometry import BANDS, extendedness, optical, reddening
+from vo_qsel.selection.cuts import Cuts
+from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.declared import declared_table
+
+_FLAG_WORDS = pa.array(
+    [",".join(str(flag.name).lower() for flag in Flag(bits)) or None for bits in range(1 << len(Flag))]
+)
+
+
+def scored_columns(
+    sources: pa.Table, model: Model, cuts: Cuts, z_range: tuple[float, float] | None = None
+) -> pa.Table:
+    """A row for each source, from its own values alone."""
+    ebv = declared_table({"ebv": reddening(sources)})
+    sources = side_by_side(ebv, sources)
+    scores = model.score(sources, z_range)
+    extended = extendedness(sources)
+    magnitudes = optical(sources).mag
+    described = declared_table(
+        {
+            "qsel_flags": _FLAG_WORDS.take(scores.flags | _position_flags(sources)),
+            "is_extended": pa.array(extended == 1, mask=np.isnan(extended)),
+            **{f"{band}0": magnitudes[:, number] for number, band in enumerate(BANDS)},
+        }
+    )
+    verdict = declared_table({"is_candidate": cuts.passing(side_by_side(scores.columns, described))})
+    no_redshift = declared_table({"z_phot": pa.nulls(len(sources))})
+    first = side_by_side(scores.columns.select(["p_qso"]), verdict, described.select(["qsel_flags"]))
+    return side_by_side(first, scores.columns, no_redshift, described, ebv)
+
+
+def _position_flags(sources: pa.Table) -> NDArray[np.uint8]:
+    """A table with no positions at all is scored as it is; a gap in one that has them is a fault."""
+    if "ra" not in sources.schema.names:
+        return np.zeros(len(sources), np.uint8)
+    return np.isnan(floats(sources, "ra")) * np.uint8(Flag.NO_POSITION)

@@ -1,0 +1,56 @@
+"""Which surveys a recipe uses, and opening each."""
+
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from vo_qsel.archives.catalogs import open_catalog
+from vo_qsel.archives.surveys import Survey, load_surveys, survey_named
+from vo_qsel.errors import InputError
+from vo_qsel.models.interface import Model
+from vo_qsel.selection.counterparts import Counterparts
+from vo_qsel.selection.recipe import Recipe
+
+PRIMARY_SURVEY = "sdss"
+DEFAULT_SURVEYS = (PRIMARY_SURVEY, "2mass")
+
+
+def _names(typed: Iterable[str]) -> set[str]:
+    return {survey_named(name).name for name in typed}
+
+
+def locations(recipe: Recipe) -> dict[str, str]:
+    return {survey_named(name).name: str(location) for name, location in recipe.catalogs.items()}
+
+
+def asked_for(recipe: Recipe, model: Model) -> set[str]:
+    """The surveys that the user or the model named. Unlike the defaults, these are never passed over."""
+    return _names([*recipe.with_surveys, *recipe.catalogs, *model.surveys])
+
+
+def chosen_surveys(recipe: Recipe, model: Model) -> list[Survey]:
+    """In the order of their declarations, whatever the order typed."""
+    left_out = _names(recipe.without_surveys)
+    if both := left_out & _names(recipe.with_surveys):
+        raise InputError(f"{min(both)} is given with both --with and --without. Keep one.")
+    if needed := left_out & _names(model.surveys):
+        raise InputError(
+            f"The model {model.name!r} needs {min(needed)}. Keep that survey, or use another model."
+        )
+    if PRIMARY_SURVEY in left_out and recipe.region is not None:
+        raise InputError(
+            "SDSS gives a region's sources, so it cannot be left out. To bring your own, use --table."
+        )
+    chosen = (asked_for(recipe, model) | set(DEFAULT_SURVEYS)) - left_out
+    if unusable := chosen - load_surveys().keys():
+        raise InputError(
+            f"{min(unusable)} is a training sample, not a survey. Choose from {', '.join(load_surveys())}."
+        )
+    return [survey for name, survey in load_surveys().items() if name in chosen]
+
+
+def open_survey(survey: Survey, recipe: Recipe) -> Counterparts:
+    location = locations(recipe).get(survey.name)
+    # Beside a user's table, a bare --column is about that table.
+    overrides = {key: name for key, name in recipe.columns.items() if recipe.region is not None or "." in key}
+    catalog = open_catalog(survey, location, offline=recipe.offline, overrides=overrides)
+    return Counterparts(survey, catalog, is_whole=not (catalog.is_local or urlsplit(location or "").netloc))
