@@ -14,6 +14,9 @@ from vo_qsel.samp.plugin import HIGHLIGHT, SELECT, Plugin
 from vo_qsel.samp.sending import LOAD, POINT_AT, send_run
 from vo_qsel.tables.writing import write_table
 
+# The hub, which is not ours, warns of each message that it could not deliver to a client that has just left.
+pytestmark = pytest.mark.filterwarnings("ignore::pyvo.samp.SAMPWarning")
+
 
 @pytest.fixture(autouse=True)
 def quick_to_notice(monkeypatch):

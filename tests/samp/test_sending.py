@@ -15,6 +15,9 @@ from vo_qsel.samp import hub as hub_module
 from vo_qsel.samp import sending
 from vo_qsel.samp.sending import send_run
 
+# The hub, which is not ours, warns of each message that it could not deliver to a client that has just left.
+pytestmark = pytest.mark.filterwarnings("ignore::pyvo.samp.SAMPWarning")
+
 QUASAR_IDS = [FIRST_ID + row for row in range(0, 12, 2)]
 
 

@@ -7,7 +7,7 @@ from werkzeug.exceptions import Forbidden
 
 from vo_qsel.errors import InputError
 from vo_qsel.jobs.quota import MB
-from vo_qsel.selection import cuts
+from vo_qsel.selection.exporting import candidates_at
 from vo_qsel.service.access import is_local, require_operator
 from vo_qsel.service.context import current_service
 from vo_qsel.store.records import Run
@@ -74,7 +74,7 @@ def state() -> Response:
 @blueprint.post("/send")
 def send() -> Response:
     plugin, run = _plugin(), _run()
-    report = plugin.send(run, cuts.candidates_at(run, _asked("min_p", int | float)), _asked("to", str))
+    report = plugin.send(run, candidates_at(run, _asked("min_p", int | float)), _asked("to", str))
     return jsonify(taken=bool(report.takers), text=str(report))
 
 

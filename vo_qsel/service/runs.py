@@ -2,22 +2,35 @@
 
 from flask import Blueprint, Response
 
+from vo_qsel.errors import NotFoundError
+from vo_qsel.selection.exporting import candidates_at
 from vo_qsel.service.access import require_operator
 from vo_qsel.service.context import current_service
 from vo_qsel.service.exchange import request_parameters, table_response
-from vo_qsel.tables.formats import format_named, format_of
+from vo_qsel.tables.formats import format_named, format_of, is_gzipped
 
 blueprint = Blueprint("runs", __name__, url_prefix="/runs")
 
 
 @blueprint.get("/<name>/<any(candidates, sources):part>.<ending>")
 def download(name: str, part: str, ending: str) -> Response:
-    """The candidates, best first, or every source. ``?format=votable/td`` picks another encoding."""
+    """The candidates, best first, or every source.
+
+    ``?min_p=0.9`` picks another threshold, and ``?format=votable/td`` another encoding.
+    """
     run = current_service().store.run(name)
-    encoding = request_parameters().text("format")
-    output = format_named(encoding) if encoding else format_of(f"{part}.{ending}")
-    rows = run.candidates() if part == "candidates" else run.table.reader()
-    return table_response(rows, output, f"{run.name}_{part}{output.endings[0]}")
+    output = format_of(f"{part}.{ending}")
+    if encoding := request_parameters().text("format"):
+        output = format_named(encoding)
+    if is_gzipped(f"{part}.{ending}"):
+        raise NotFoundError("Leave .gz off the name, and send the header 'Accept-Encoding: gzip'.")
+    if part == "sources":
+        rows = run.table.reader()
+    elif (min_p := request_parameters().number("min_p")) is None:
+        rows = run.candidates()
+    else:
+        rows = candidates_at(run, min_p)
+    return table_response(rows, output, f"{run.name}_{part}.{ending}")
 
 
 @blueprint.delete("/<name>")
