@@ -85,6 +85,9 @@ class Settings:
         url = urlsplit(self.public_url)
         if self.public_url and not (url.scheme in ("http", "https") and url.hostname):
             raise InputError(f"public_url must be like https://example.org/qsel, not {self.public_url!r}.")
+        for survey, location in self.catalogs.items():
+            if not isinstance(location, str):
+                raise InputError(f"catalogs.{survey} must be text in quotes: a file, a folder or a TAP URL.")
         if 0 < len(self.token) < SHORTEST_TOKEN:
             raise InputError(
                 f"The token must have at least {SHORTEST_TOKEN} characters. Make one with: "

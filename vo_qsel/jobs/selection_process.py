@@ -8,11 +8,14 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vo_qsel.errors import InputError, QselError
 from vo_qsel.jobs.parameters import shortened
 from vo_qsel.progress import Progress
+
+if TYPE_CHECKING:
+    from vo_qsel.sky.regions import Moc
 
 _REPORT_EVERY_S = 0.2
 
@@ -59,9 +62,10 @@ def _select(order: dict[str, Any], progress: Progress) -> str:
     progress("Starting", 0, 1)
     # Imported only now, so that the job shows progress, and ends with the server, from its first moment.
     from vo_qsel.models.registry import is_model_name
+    from vo_qsel.selection.cuts import Cuts
     from vo_qsel.selection.pipeline import run_selection
-    from vo_qsel.selection.recipe import Cuts, Recipe
-    from vo_qsel.sky.regions import Box, Cone, Moc, Region
+    from vo_qsel.selection.recipe import Recipe
+    from vo_qsel.sky.regions import Box, Cone, Region
     from vo_qsel.store.store import Store
     from vo_qsel.tables.reading import read_bytes
 
@@ -74,7 +78,7 @@ def _select(order: dict[str, Any], progress: Progress) -> str:
     elif order["box"]:
         region = Box(*order["box"])
     elif moc := order["files"].get("moc"):
-        region = Moc.read(Path(moc["path"]))
+        region = _read_moc(Path(moc["path"]), moc["filename"])
     else:
         upload = order["files"]["table"]
         table = read_bytes(Path(upload["path"]).read_bytes(), upload["filename"])
@@ -89,9 +93,18 @@ def _select(order: dict[str, Any], progress: Progress) -> str:
         z_range=order["z_range"] and tuple(order["z_range"]),
         columns=order["columns"],
     )
-    return run_selection(
-        recipe, Store(order["home"]), table=table, name=order["name"], progress=progress
-    ).name
+    return run_selection(recipe, Store(), table=table, name=order["name"], progress=progress).name
+
+
+def _read_moc(path: Path, filename: str) -> "Moc":
+    """An uploaded MOC, known in the run and in errors by the client's name for it."""
+    from vo_qsel.sky.moc_files import read_ranges
+    from vo_qsel.sky.regions import Moc
+
+    try:
+        return Moc(read_ranges(path), filename)
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), filename)) from error
 
 
 if __name__ == "__main__":

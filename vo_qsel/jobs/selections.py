@@ -5,13 +5,16 @@ operator alone to say, so no request can name a file on the server or a URL for 
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import InputError, QselError
 from vo_qsel.jobs.parameters import Parameters, Upload, shortened
 from vo_qsel.jobs.runner import Task
@@ -35,6 +38,14 @@ _OPTIONS = (
 _STOP_CHECK_S = 0.05
 
 
+def check_catalogs(settings: Settings) -> None:
+    """Tell the operator now, and not a client later, of a catalogue that no selection could open."""
+    for name, location in settings.catalogs.items():
+        services = [service.name.lower() for service in survey_named(name).services]
+        if not ("://" in location or location.lower() in services or Path(location).expanduser().exists()):
+            raise InputError(f"The catalogue for {name}, {location}, does not exist. Check its path.")
+
+
 @dataclass(frozen=True)
 class SelectionWork:
     settings: Settings
@@ -46,14 +57,14 @@ class SelectionWork:
 
     def execute(self, task: Task) -> dict[str, Any]:
         order = _choices(task.parameters, task.files) | {
-            "home": str(self.settings.home),
             "catalogs": dict(self.settings.catalogs),
             "offline": self.settings.offline,
         }
         # -P keeps the server's working folder off the import path.
         command = [sys.executable, "-P", "-m", "vo_qsel.jobs.selection_process"]
+        environment = os.environ | {"VO_QSEL_HOME": str(self.settings.home)}
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as process:
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8", env=environment) as process:
             assert process.stdin
             assert process.stdout
             threading.Thread(target=_kill_when_stopped, args=(process, task.stop), daemon=True).start()
@@ -68,8 +79,8 @@ class SelectionWork:
             finally:
                 process.kill()
         raise QselError(
-            f"The selection's process ended early, with status {process.returncode}; the server's log may say "
-            "why. If it ran out of memory, select a smaller region or table."
+            f"The selection's process ended early, with status {process.returncode}; the server's log may "
+            "say why. If it ran out of memory, select a smaller region or table."
         )
 
 
@@ -96,8 +107,8 @@ def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, A
         )
     if sum(name in parameters or name in files for name in _TARGETS) != 1:
         raise InputError(
-            'Say what to search with exactly one of CONE="RA DEC RADIUS", BOX="RA_MIN RA_MAX DEC_MIN DEC_MAX" '
-            "(in degrees), a file named MOC or a file named TABLE."
+            'Say what to search with exactly one of CONE="RA DEC RADIUS", BOX="RA_MIN RA_MAX DEC_MIN '
+            'DEC_MAX" (in degrees), a file named MOC or a file named TABLE.'
         )
     cuts = {
         "min_p": parameters.number("min_p"),

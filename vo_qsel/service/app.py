@@ -9,7 +9,8 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from vo_qsel.jobs.quota import MB
-from vo_qsel.service import logs, runs, scs, tap
+from vo_qsel.samp.plugin import Plugin
+from vo_qsel.service import desk, logs, pages, runs, scs, tap
 from vo_qsel.service.access import check_request
 from vo_qsel.service.context import Service
 from vo_qsel.service.faults import fault_response
@@ -23,12 +24,12 @@ FORM_BYTES = 4 * MB
 _FORM_PARTS = 200
 
 
-def create_blueprint(settings: Settings | None = None, plugin: Any = None) -> Blueprint:
+def create_blueprint(settings: Settings | None = None, plugin: Plugin | None = None) -> Blueprint:
     """The whole service, to register once under any ``url_prefix``. Its jobs run from now on.
 
     With no ``settings``, they come from ``VO_QSEL_CONFIG`` and ``VO_QSEL_TOKEN``.
     """
-    service = Service(settings or load_settings())
+    service = Service(settings or load_settings(), plugin)
     blueprint = Blueprint(NAME, __name__)
     parts = [
         tap.blueprint,
@@ -36,6 +37,8 @@ def create_blueprint(settings: Settings | None = None, plugin: Any = None) -> Bl
         jobs_blueprint("select", "select", "/select", operator_only=True),
         scs.blueprint,
         runs.blueprint,
+        pages.blueprint,
+        desk.blueprint,
     ]
     for part in parts:
         blueprint.register_blueprint(part)
@@ -64,7 +67,7 @@ def create_blueprint(settings: Settings | None = None, plugin: Any = None) -> Bl
     return blueprint
 
 
-def create_app(settings: Settings | None = None, plugin: Any = None) -> Flask:
+def create_app(settings: Settings | None = None, plugin: Plugin | None = None) -> Flask:
     """A WSGI application of the service alone. ``app.extensions["vo_qsel"].close()`` stops its jobs."""
     settings = settings or load_settings()
     app = Flask(NAME, static_folder=None)
@@ -76,7 +79,7 @@ def create_app(settings: Settings | None = None, plugin: Any = None) -> Flask:
 
 
 class _AtPublicUrl:
-    """Makes each request look as the client sent it to the proxy, so that every URL built from it is right."""
+    """Makes each request look as it did at the proxy, so that every URL built from it is right."""
 
     def __init__(self, application: Any, public_url: str) -> None:
         self._application = application

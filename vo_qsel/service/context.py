@@ -7,11 +7,13 @@ from flask import g
 
 from vo_qsel.adql.engine import QueryEngine
 from vo_qsel.adql.limits import QueryLimits
+from vo_qsel.errors import InputError
 from vo_qsel.jobs.queries import QueryWork
 from vo_qsel.jobs.quota import Quota
 from vo_qsel.jobs.runner import JobRunner, Work
-from vo_qsel.jobs.selections import SelectionWork
+from vo_qsel.jobs.selections import SelectionWork, check_catalogs
 from vo_qsel.jobs.watch import SyncWatch
+from vo_qsel.samp.plugin import Plugin
 from vo_qsel.settings import Settings, changed
 from vo_qsel.store.jobs import JobStore
 from vo_qsel.store.store import Store
@@ -23,11 +25,15 @@ WAITING_POLLS = 64
 class Service:
     """The store, the query engine and the jobs of one server process. Make it after any fork."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, plugin: Plugin | None = None) -> None:
+        check_catalogs(settings)
         limits = settings.limits
         longest_s = float(max(limits.sync_seconds, limits.query_job_seconds))
+        if "timeout_s" in settings.query_limits:
+            raise InputError("Set time limits with limits.sync_seconds and limits.query_job_seconds.")
         query_limits = changed(QueryLimits(), settings.query_limits, "query_limits.")
         self.settings = settings
+        self.plugin = plugin
         self.store = Store(settings.home)
         self.engine = QueryEngine(self.store, replace(query_limits, timeout_s=longest_s))
         self.records = JobStore(self.store.home)

@@ -18,7 +18,7 @@ class Example(NamedTuple):
     query: str
 
 
-_EXAMPLES = [
+EXAMPLES = [
     Example(
         "best",
         "The likeliest quasars",
@@ -43,7 +43,8 @@ _EXAMPLES = [
         "runs",
         "The runs, and how many quasars each should hold",
         "qsel.runs",
-        "SELECT run, target, n_candidates, expected_quasars, simulated\nFROM qsel.runs\nORDER BY created DESC",
+        "SELECT run, target, n_candidates, expected_quasars, simulated\n"
+        "FROM qsel.runs\nORDER BY created DESC",
     ),
     Example(
         "map",
@@ -71,7 +72,7 @@ _EXAMPLES = [
 
 
 def examples_page(catalogue: Catalogue, tap_url: str) -> Element:
-    examples = list(_EXAMPLES)
+    examples = list(EXAMPLES)
     if runs := [table.name for table in catalogue.tables if table.schema_name == "runs"]:
         query = f"SELECT *\nFROM {runs[-1]}\nWHERE p_qso BETWEEN 0.2 AND 0.5\nORDER BY p_qso DESC"
         examples.append(

@@ -4,6 +4,7 @@ A table is encoded whole before its first byte is sent. So a failure is an error
 table, and a slow client is served from a file by the server's event loop, holding no thread and no query.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,6 +15,7 @@ from typing import IO
 import pyarrow as pa
 from flask import Response, request
 from isal import isal_zlib
+from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.wsgi import wrap_file
 
 from vo_qsel.errors import StoreError
@@ -30,7 +32,18 @@ _GZIP_CONTAINER = 31
 
 
 def request_parameters() -> Parameters:
+    _check_upload_size()
     return Parameters.of(chain(request.args.items(multi=True), request.form.items(multi=True)))
+
+
+def _check_upload_size() -> None:
+    if request.method == "POST":
+        files = [file for _, file in request.files.items(multi=True)]
+        n_bytes = sum(file.seek(0, os.SEEK_END) for file in files)
+        for file in files:
+            file.seek(0)
+        if n_bytes > current_service().settings.limits.upload_mb * MB:
+            raise RequestEntityTooLarge
 
 
 def request_files() -> dict[str, Upload]:

@@ -19,10 +19,12 @@ from waitress.server import TcpWSGIServer
 
 from vo_qsel.errors import InputError
 from vo_qsel.jobs.quota import MB
+from vo_qsel.samp.plugin import Plugin
 from vo_qsel.service.app import FORM_BYTES, NAME, create_app
 from vo_qsel.service.context import WAITING_POLLS
 from vo_qsel.service.logs import configure_logging
 from vo_qsel.settings import Settings
+from vo_qsel.store.store import Store
 
 WORKING_THREADS = 32
 """Threads that neither waiting polls nor long queries can take."""
@@ -65,7 +67,7 @@ class _Server(TcpWSGIServer):
         self._threads.submit(task.service)
 
     def maintenance(self, now: float) -> None:
-        """Hang up on idle clients. waitress only marks them, which never ends one that has stopped reading."""
+        """Hang up on idle clients. waitress only marks them, which never ends one that does not read."""
         for channel in list(self.active_channels.values()):
             awaits_client = channel.total_outbufs_len or not channel.requests
             if awaits_client and channel.last_activity < now - self.adj.channel_timeout:
@@ -87,6 +89,7 @@ class _Server(TcpWSGIServer):
 
 def serve(settings: Settings, on_ready: Callable[[str], object] = print) -> None:
     """Serve until interrupted or terminated. ``on_ready`` is given the URL once requests are answered."""
+    os.environ["VO_QSEL_HOME"] = str(settings.home)  # Models and the archive cache are found by it.
     configure_logging(settings)
     _allow_open_files()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -102,6 +105,11 @@ def running(settings: Settings) -> Iterator[str]:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         plugin = None
+        if settings.samp and settings.is_local:
+            store = Store(settings.home)
+            plugin = stack.enter_context(
+                Plugin(store, settings.auto_classify, settings.offline, settings.catalogs)
+            )
         app = create_app(settings, plugin)
         stack.callback(app.extensions[NAME].close)
         stack.callback(_Server(app, listener, settings).stop)

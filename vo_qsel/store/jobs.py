@@ -186,7 +186,10 @@ class JobStore:
 
     def usage(self, client: str | None = None) -> Usage:
         """What one client's jobs take, or all jobs."""
-        sql = "SELECT COUNT(*), TOTAL(phase = 'QUEUED'), TOTAL(n_bytes) FROM jobs WHERE client = IFNULL(?, client)"
+        sql = """
+            SELECT COUNT(*), TOTAL(phase = 'QUEUED'), TOTAL(n_bytes)
+            FROM jobs WHERE client = IFNULL(?, client)
+        """
         return Usage(*map(int, self._rows(sql, (client,))[0]))
 
     def next_in_queue(self, kind: str, most_per_client: int) -> str | None:

@@ -1,0 +1,111 @@
+"""Time, size and disk limits, and clients that stall or leave."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from urllib.parse import urlencode, urlsplit
+
+import requests
+
+from tests.service.serving import (
+    RUNAWAY,
+    eventually,
+    finished,
+    is_idle,
+    message,
+    query,
+    rows,
+    serving,
+    submit,
+)
+from vo_qsel.jobs import watch
+from vo_qsel.service import server
+from vo_qsel.settings import ServiceLimits
+
+ONE = "SELECT TOP 1 id FROM catalogs.stars"
+
+
+def copies(count):
+    """A query whose result takes about 0.43 MB for each copy, and hardly compresses."""
+    factors = f"(SELECT TOP {count} ra FROM catalogs.stars)"
+    return f"SELECT a.ra * b.ra AS x, a.dec * b.ra AS y FROM catalogs.stars AS a, {factors} AS b"
+
+
+def sent(url, text):
+    """A connection on which ``text`` has been sent, and from which nothing is read."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.connect(("127.0.0.1", urlsplit(url).port))
+    connection.sendall(text.encode())
+    return connection
+
+
+def get(text):
+    return f"GET /tap/sync?{urlencode({'QUERY': text, 'MAXREC': 10**7})} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+def test_a_synchronous_query_ends_at_its_time_limit(stocked):
+    with serving(stocked, limits=ServiceLimits(sync_seconds=0.3)) as url:
+        assert "time limit of 0.3 s for synchronous queries" in message(query(url, RUNAWAY))
+
+
+def test_a_query_stops_when_its_client_leaves(url):
+    with sent(url, get(RUNAWAY)):
+        eventually(lambda: not is_idle())
+    eventually(is_idle, 20)
+
+
+def test_one_long_query_too_many_is_turned_away(stocked, monkeypatch):
+    monkeypatch.setattr(watch, "LONG_AFTER_S", 0.3)
+    limits = ServiceLimits(long_sync_queries=1, sync_seconds=2)
+    with serving(stocked, limits=limits) as url, ThreadPoolExecutor() as pool:
+        answers = sorted(pool.map(query, [url] * 2, [RUNAWAY] * 2), key=lambda answer: answer.status_code)
+    assert [answer.status_code for answer in answers] == [400, 429]
+    assert "already running 1 long queries" in message(answers[1])
+
+
+def test_an_upload_past_the_limit_is_refused(stocked):
+    with serving(stocked, limits=ServiceLimits(upload_mb=1)) as url:
+        for n_bytes, status in [(900_000, 200), (1_100_000, 413), (6_000_000, 413)]:
+            files = {"p": ("t.csv", "x\n" + "123456789\n" * (n_bytes // 10))}
+            response = query(url, "SELECT TOP 1 x FROM TAP_UPLOAD.t", files, UPLOAD="t,param:p")
+            assert response.status_code == status
+        assert "Uploads may total 1 MB" in message(response)
+
+
+def test_results_and_uploads_stay_under_the_disk_cap(stocked):
+    with serving(stocked, limits=ServiceLimits(disk_mb=5)) as url:
+        kept = submit(url, copies(10), PHASE="RUN", MAXREC=10**7)
+        assert finished(kept)["phase"] == "COMPLETED"
+        assert "disk space" in finished(submit(url, copies(10), PHASE="RUN", MAXREC=10**7))["error"]
+        assert "at most 5 MB" in message(query(url, copies(10), MAXREC=10**7))
+        assert requests.post(f"{url}/tap/async", files={"p": ("t.csv", "1" * 10**6)}).status_code == 429
+        assert sum(file.stat().st_size for file in stocked.glob("jobs/*/**/*") if file.is_file()) < 5e6
+        assert len(rows(query(url, ONE))) == 1
+        result = requests.get(f"{kept}/results/result")
+        assert (result.status_code, result.content.strip()[-10:]) == (200, b"</VOTABLE>")
+        requests.delete(kept)
+        assert query(url, copies(10), MAXREC=10**7).status_code == 200
+        eventually(lambda: not list(stocked.glob("jobs/spool/*")))
+
+
+def test_more_slow_senders_than_threads_leave_room_for_queries(url):
+    unfinished = "POST /tap/sync HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000\r\n\r\nQUERY="
+    with ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(sent(url, unfinished))
+        assert len(rows(query(url, ONE))) == 1
+
+
+def test_a_client_that_stops_reading_holds_no_thread_and_is_dropped(stocked, monkeypatch):
+    monkeypatch.setattr(server, "IDLE_S", 2)
+    monkeypatch.setattr(server, "WORKING_THREADS", 0)
+    monkeypatch.setattr(server, "WAITING_POLLS", 0)
+    with (
+        serving(stocked, limits=ServiceLimits(long_sync_queries=1)) as url,
+        sent(url, get(copies(60))) as stalled,
+    ):
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        assert len(rows(query(url, ONE))) == 1
+        assert list(stocked.glob("jobs/spool/*"))
+        eventually(lambda: not list(stocked.glob("jobs/spool/*")))
