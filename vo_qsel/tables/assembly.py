@@ -1,10 +1,11 @@
 """What every reader shares: its limits, the wording of its errors, and its last step."""
 
 import csv
+import mmap
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +17,9 @@ from vo_qsel.tables.names import unique_names
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Contents: TypeAlias = bytes | mmap.mmap
+"""A file's bytes. Mapping a large file spares the time and the memory of a copy."""
+
 MAX_COLUMNS = 10_000
 _WORTH_THREADS_BYTES = 1 << 20
 _DAMAGE = (
@@ -25,6 +29,7 @@ _DAMAGE = (
     ValueError,
     LookupError,
     OverflowError,
+    RecursionError,
     csv.Error,
     zlib.error,
 )

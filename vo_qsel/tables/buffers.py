@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from vo_qsel.errors import LimitError
+
 NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -30,6 +32,8 @@ def is_ascii(cells: pa.Array) -> bool:
 
 def cut(data: Any, offsets: NDArray[np.integer]) -> pa.Array:
     """A binary array whose cells lie between consecutive offsets into ``data``."""
+    if offsets[-1] >= 2**31:
+        raise LimitError("a column holds over 2 GB of text in one piece. Split the table.")
     buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 

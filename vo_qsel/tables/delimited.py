@@ -1,7 +1,9 @@
 """Reading text tables whose cells are set apart by commas, tabs, semicolons, bars or spaces."""
 
 import csv
-from functools import partial, reduce
+import io
+import re
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +11,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import assembled, each
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each
 from vo_qsel.tables.buffers import cut
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.text_cells import inferred, uses_decimal_comma
+from vo_qsel.tables.text_cells import holds, inferred, uses_decimal_comma
 from vo_qsel.tables.text_layout import WHITESPACE, find_layout
 
 _BLOCK_BYTES = 2 << 20
+_ANYTHING = re.compile(rb"\S")
 
 
-def read_delimited(data: bytes) -> pa.Table:
+def read_delimited(data: Contents) -> pa.Table:
     """A text table with nothing declared: its layout and its columns' types are worked out."""
     layout = find_layout(data)
     cells = iter(split_cells(data, layout.start, layout.separator, sum(layout.spans)))
@@ -26,8 +29,9 @@ def read_delimited(data: bytes) -> pa.Table:
         next(cells) if span == 1 else pc.binary_join_element_wise(*(next(cells) for _ in range(span)), " ")
         for span in layout.spans
     ]
-    has_commas = layout.separator != "," or data.find(b'"', layout.start) >= 0
-    decimal_comma = has_commas and (layout.separator == ";" or uses_decimal_comma(texts))
+    texts = _only_rows(texts, layout.names)
+    may_have_commas = layout.separator != "," or data.find(b'"', layout.start) >= 0
+    decimal_comma = may_have_commas and uses_decimal_comma(texts, layout.separator)
     columns = each(partial(inferred, decimal_comma=decimal_comma), texts, len(data))
     # A separator at the end of each line makes a column with no name and no values.
     kept = [
@@ -35,54 +39,102 @@ def read_delimited(data: bytes) -> pa.Table:
         for index, column in enumerate(columns)
         if layout.names[index] or column.null_count < len(column)
     ]
-    table = assembled(layout.names, columns, [ColumnInfo(unit) for unit in layout.units]).select(kept)
-    if all(column.null_count for column in table.columns) and kept:
-        return table.filter(reduce(pc.or_, map(pc.is_valid, texts)))
-    return table
+    check_width(len(kept))
+    return assembled(layout.names, columns, [ColumnInfo(unit) for unit in layout.units]).select(kept)
 
 
-def split_cells(data: bytes, start: int, separator: str, width: int) -> list[pa.ChunkedArray]:
-    """The text of each column, from byte ``start`` on. Empty cells are null; blank and comment lines are skipped."""
+def _only_rows(texts: list[pa.ChunkedArray], names: list[str]) -> list[pa.ChunkedArray]:
+    """Drop empty rows, the header where joined files repeat it, and comments among numbers."""
+    if len(texts) == 1:
+        return texts
+    first = pc.ascii_trim_whitespace(texts[0]).fill_null("")
+    is_comment = pc.starts_with(first, "#")
+    if pc.any(is_comment).as_py():
+        is_comment = pc.and_not(
+            is_comment, pc.match_substring_regex(first, "^#[A-Z]{3}|^#N/A")
+        )  # #REF! is a cell
+        others = first.filter(pc.invert(is_comment))
+        if not len(others) or inferred(others).type == pa.string():  # then #12 may be a name
+            is_comment = pc.xor(is_comment, is_comment)
+    unwanted = is_comment
+    for words in ([""] * len(names), names):
+        is_same = pc.equal(first, words[0])
+        for cells, word in zip(texts[1:], words[1:], strict=True):
+            if not pc.any(is_same).as_py():
+                break
+            is_same = pc.and_(is_same, pc.equal(pc.ascii_trim_whitespace(cells).fill_null(""), word))
+        unwanted = pc.or_(unwanted, is_same)
+    return [cells.filter(pc.invert(unwanted)) for cells in texts] if pc.any(unwanted).as_py() else texts
+
+
+def split_cells(data: Contents, start: int, separator: str, width: int) -> list[pa.ChunkedArray]:
+    """The text of each column, from byte ``start`` on, without blank lines. An empty cell is null."""
     if separator == WHITESPACE:
         return _split_on_whitespace(data, start, width)
-    if not data[start : start + 1024].strip() and not data[start:].strip():
+    if not _ANYTHING.search(data, start):
         return [pa.chunked_array([[]], pa.string())] * width
-    wrong: list[str] = []
+    if np.frombuffer(data, np.uint8, offset=start).max() > 127:
+        lines_of(data, start)  # refuses what is not UTF-8, and says where
+    wrong: list[pyarrow.csv.InvalidRow] = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f" \t\x1a{separator}") or row.text.lstrip().startswith("#"):
+        is_one_line = "\n" not in row.text and "\r" not in row.text
+        if not row.text.strip(f" \t\x1a{separator}") or (row.text.lstrip().startswith("#") and is_one_line):
             return "skip"
-        wrong.append(_wrong_width(data, row.text, row.actual_columns, width))
+        wrong.append(row)
         return "error"
 
-    names = list(map(str, range(width)))
+    names, has_quotes = list(map(str, range(width))), data.find(b'"', start) >= 0
     try:
-        return pyarrow.csv.read_csv(
+        columns = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data).slice(start)),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=_BLOCK_BYTES, use_threads=len(data) > _BLOCK_BYTES
+            ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=data.find(b'"', start) >= 0, invalid_row_handler=judge
+                delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=judge
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         ).columns
     except pa.ArrowInvalid:
+        if has_quotes:
+            _check_quotes(data, start, separator)
         if wrong:
-            raise InputError(wrong[0]) from None
-        data.decode()  # says where, if the cause is the encoding
+            raise InputError(_wrong_width(data, wrong[0].text, wrong[0].actual_columns, width)) from None
         raise
+    if has_quotes and any(holds(cells, b"\r\n") for cells in columns):
+        _check_quotes(data, start, separator)
+    return columns
 
 
-def _wrong_width(data: bytes, line: str, found: int, width: int) -> str:
-    number = data.count(b"\n", 0, data.find(b"\n" + line.encode()) + 1) + 1
+def _check_quotes(data: Contents, start: int, separator: str) -> None:
+    """Arrow lets a stray quote swallow the lines after it, which would make the table silently short."""
+    rows = csv.reader(io.StringIO(data[start:].decode(), newline=""), delimiter=separator, strict=True)
+    n_whole_lines = 0
+    try:
+        for _ in rows:
+            n_whole_lines = rows.line_num
+    except csv.Error:
+        number = data[:start].count(b"\n") + n_whole_lines + 1
+        raise InputError(
+            f"line {number} opens a quote that is not properly closed. Mend that line."
+        ) from None
+
+
+def _wrong_width(data: Contents, line: str, found: int, width: int) -> str:
+    number = data[: data.find(b"\n" + line.encode(), 0) + 1].count(b"\n") + 1
     return (
-        f"line {number} has {found} cells where the table has {width} columns: {line[:60]!r}. "
+        f"{f'line {number}' if number > 1 else 'a line'} has {found} cells where the table has {width} columns: {line[:60]!r}. "
         "Mend or remove that line, or start it with #."
     )
 
 
-def lines_of(data: bytes, start: int) -> pa.ChunkedArray:
+def lines_of(data: Contents, start: int) -> pa.ChunkedArray:
     """The lines from byte ``start`` on, each with its line break."""
     chunks = []
     while start < len(data):
@@ -96,7 +148,7 @@ def lines_of(data: bytes, start: int) -> pa.ChunkedArray:
     return pa.chunked_array(chunks, pa.string())
 
 
-def _split_on_whitespace(data: bytes, start: int, width: int) -> list[pa.ChunkedArray]:
+def _split_on_whitespace(data: Contents, start: int, width: int) -> list[pa.ChunkedArray]:
     def split(lines: pa.Array) -> list[pa.Array]:
         lines = pc.ascii_trim_whitespace(lines)
         lines = lines.filter(pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "#")))
@@ -113,9 +165,9 @@ def _split_on_whitespace(data: bytes, start: int, width: int) -> list[pa.Chunked
     return [pa.chunked_array([block[column] for block in blocks], pa.string()) for column in range(width)]
 
 
-def _split_quoted(data: bytes, start: int, width: int) -> list[pa.Array]:
+def _split_quoted(data: Contents, start: int, width: int) -> list[pa.Array]:
     lines = (line.replace("\t", " ").strip() + "\n" for line in data[start:].decode().split("\n"))
-    rows = [row for row in csv.reader(lines, delimiter=" ", skipinitialspace=True) if row]
+    rows = [row for row in csv.reader(lines, delimiter=" ", skipinitialspace=True, strict=True) if row]
     rows = [row for row in rows if len(row) == width or not row[0].startswith("#")]
     for row in rows:
         if len(row) != width:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import yaml
 
 from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables.assembly import assembled, check_width, each
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each
 from vo_qsel.tables.delimited import split_cells
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.text_cells import declared
@@ -19,7 +19,7 @@ _HEAD = re.compile(rb"(?:\xef\xbb\xbf)?((?:#[^\n]*+\n|\s*?\n)++)([^\n]*+)")
 _NUMERIC = re.compile(r"(bool|u?int(?:8|16|32|64)|float(?:32|64))(?:\[([0-9a-z, ]*)\])?")
 
 
-def read_ecsv(data: bytes) -> pa.Table:
+def read_ecsv(data: Contents) -> pa.Table:
     head = _HEAD.match(data, 0, HEAD_BYTES)
     if not head or head.end() == HEAD_BYTES:
         raise LimitError(f"its ECSV header does not end within {HEAD_BYTES >> 20} MB.")
@@ -28,7 +28,7 @@ def read_ecsv(data: bytes) -> pa.Table:
         # The base loader builds only strings, lists and mappings, whatever tags the file uses.
         header = yaml.load("\n".join(lines), yaml.BaseLoader)
         entries, separator = [dict(entry) for entry in header["datatype"]], header.get("delimiter", " ")
-    except (yaml.YAMLError, RecursionError, TypeError, KeyError):
+    except (yaml.YAMLError, TypeError, KeyError):
         raise InputError("its ECSV header is not YAML with a list of columns. Save it again.") from None
     check_width(len(entries))
     names = [_text(entry, "name") for entry in entries]
@@ -69,11 +69,9 @@ def _typed(entry: dict[str, Any], cells: pa.ChunkedArray) -> pa.Array | pa.Chunk
     for axis in reversed(numeric[2].split(",")):  # a null cell takes as much memory as a full one
         is_fixed = axis.strip().isdecimal() and not cells.null_count
         arrow_type = pa.list_(arrow_type, int(axis) if is_fixed else -1)
-    try:
-        vectors = [cell and json.loads(cell, parse_constant=_constant) for cell in cells.to_pylist()]
-        return pa.array(vectors, arrow_type)
-    except RecursionError:
-        raise InputError(f"column {_text(entry, 'name')!r} has a cell that nests too deeply.") from None
+    return pa.array(
+        [cell and json.loads(cell, parse_constant=_constant) for cell in cells.to_pylist()], arrow_type
+    )
 
 
 def _constant(word: str) -> float | None:

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from vo_qsel.errors import InputError
+from vo_qsel.tables.metadata import check_version
 
 BLOCK_BYTES = 2880
 CARD_BYTES = 80
 
-VERSION_KEY, VERSION = "VOQSEL", 1
+VERSION_KEY = "VOQSEL"
 """Marks our own headers, whose text is backslash-escaped, as a header holds nothing but printable ASCII."""
 
 COLUMN_KEYS = {
@@ -79,8 +80,7 @@ def _value(text: str) -> str:
 def _unescaped(header: dict[str, str]) -> dict[str, str]:
     if VERSION_KEY not in header:
         return header
-    if int(header[VERSION_KEY]) > VERSION:
-        raise InputError("a newer vo-qsel wrote it. Upgrade vo-qsel to read it.")
+    check_version(header[VERSION_KEY])
     escape = re.compile(r"\\(?:[\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4})")
     return {
         key: escape.sub(lambda found: found[0].encode().decode("unicode_escape"), value)

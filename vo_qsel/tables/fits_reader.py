@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import assembled, check_width, each
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each
 from vo_qsel.tables.buffers import (
     cut,
     cut_evenly,
@@ -31,8 +30,10 @@ _DTYPES = {"L": "u1", "X": "u1", "A": "u1", "B": "u1", "I": ">i2", "J": ">i4", "
 _DTYPES |= {"E": ">f4", "D": ">f8", "C": ">f4", "M": ">f8", "P": ">i4", "Q": ">i8"}
 _PAIRS = "CMPQ"  # a complex number or a pointer into the heap is two values
 _BINARY_FORM = re.compile(r"([0-9]{0,10})([LXABIJKEDCM]|[PQ](?=[LABIJKEDCM]))(.?).*")
-_ASCII_FORM = re.compile(r"([AIFED])([0-9]{1,10})(?:\.([0-9]{1,2}))?")
+_ASCII_FORM = re.compile(r"([AIFED])([0-9]{1,10})(?:\.[0-9]+)?")
 _BLOCK_BYTES = 1 << 20
+_MAX_CHUNK_BYTES = 1 << 30  # one Arrow array holds under 2 GB of text
+_SHARED_HEAP_BYTES = 1 << 20  # cells may share their part of the heap, but not without end
 _CUT_SHORT = "it ends before its last row. Fetch or save it again."
 
 
@@ -51,7 +52,7 @@ class _Column:
 class FitsTable:
     """The first table among a file's bytes, which may be mapped into memory."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Contents) -> None:
         self.header, self.start = _first_table(data)
         self.row_bytes, self.n_rows = _count(self.header, "NAXIS1"), _count(self.header, "NAXIS2")
         self.size = self.row_bytes * self.n_rows
@@ -68,7 +69,6 @@ class FitsTable:
             raise InputError(
                 f"its columns do not fit its rows of {self.row_bytes} bytes, so its header is damaged."
             )
-        self.has_heap = any(column.heap_code for column in self.columns)
 
     def _columns(self) -> Iterator[_Column]:
         keys = ("TTYPE", "TFORM", "TBCOL", "TDIM", "TNULL", "TSCAL", "TZERO", *COLUMN_KEYS.values())
@@ -83,7 +83,7 @@ class FitsTable:
                     f"column {number} has TFORM {cards.get('TFORM')!r}, which FITS does not define."
                 )
             if self.is_ascii:
-                yield _Column(cards, form[1], int(form[3] or 0), _count(cards, "TBCOL") - 1, int(form[2]))
+                yield _Column(cards, form[1], 1, _count(cards, "TBCOL") - 1, int(form[2]))
                 continue
             repeat, code = int(form[1] or 1), form[2]
             width = repeat * np.dtype(_DTYPES[code]).itemsize * (1 + (code in _PAIRS))
@@ -91,9 +91,16 @@ class FitsTable:
             yield _Column(cards, code, repeat, offset, width, form[3] if code in "PQ" else "")
             offset += width
 
-    def read(self, data: Any, first: int = 0, n_rows: int | None = None) -> pa.Table:
-        """All the rows, or some from ``first`` on."""
-        n_rows = self.n_rows - first if n_rows is None else min(n_rows, self.n_rows - first)
+    def read(self, data: Contents, first: int, n_rows: int) -> pa.Table:
+        """Up to ``n_rows`` rows, from row ``first`` on."""
+        n_rows = min(n_rows, self.n_rows - first)
+        step = max(_MAX_CHUNK_BYTES // self.row_bytes, 1)
+        starts = range(0, max(n_rows, 1), step)
+        return pa.concat_tables(
+            self._chunk(data, first + start, min(step, n_rows - start)) for start in starts
+        )
+
+    def _chunk(self, data: Contents, first: int, n_rows: int) -> pa.Table:
         rows = np.frombuffer(data, np.uint8, n_rows * self.row_bytes, self.start + first * self.row_bytes)
         stored = self._by_column(rows.reshape(n_rows, self.row_bytes))
         heap = memoryview(data)[self.start + _count(self.header, "THEAP", self.size) : self.end]
@@ -114,7 +121,7 @@ class FitsTable:
         )
 
     def _by_column(self, rows: NDArray[np.uint8]) -> list[NDArray[Any]]:
-        """Each column in native byte order. A block of rows stays in the cache while its columns are taken."""
+        """Each column in native byte order. A block of rows stays cached while its columns are taken."""
         views = [
             rows[:, column.offset : column.offset + column.width].view(
                 "u1" if self.is_ascii else _DTYPES[column.code]
@@ -146,7 +153,7 @@ def _count(header: dict[str, str], key: str, default: int | None = None) -> int:
     return int(value)
 
 
-def _first_table(data: Any) -> tuple[dict[str, str], int]:
+def _first_table(data: Contents) -> tuple[dict[str, str], int]:
     position = 0
     while position < len(data):
         header, start = read_header(data, position)
@@ -191,8 +198,8 @@ def _scaled(column: _Column, values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind != "f" and scale == 1:
         if zero == (2 ** (8 * size - 1) if size > 1 else -128):  # how FITS changes an integer's signedness
             return (values.view(f"u{size}") ^ (1 << 8 * size - 1)).view(f"u{size}" if size > 1 else "i1")
-        if zero.is_integer() and abs(zero) + float(np.abs(values.astype(float)).max(initial=0)) < 2**62:
-            return values.astype(np.int64) + int(Decimal(column.cards["TZERO"].replace("D", "E")))
+        if zero.is_integer() and abs(zero) + float(np.abs(values.astype(float)).max(initial=0)) < 2**53:
+            return values.astype(np.int64) + int(zero)
     with np.errstate(all="ignore"):
         return values.astype(np.float64) * scale + zero
 
@@ -207,7 +214,7 @@ def _from_heap(column: _Column, pointers: NDArray[np.integer], heap: memoryview)
         (counts < 0).any()
         or (starts < 0).any()
         or (starts + sizes > len(heap)).any()
-        or sizes.sum() > len(heap)
+        or sizes.sum() > len(heap) + _SHARED_HEAP_BYTES
     ):
         raise InputError(
             f"column {column.cards.get('TTYPE')!r} points outside the table's heap, so it is damaged."

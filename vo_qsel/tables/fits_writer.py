@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from vo_qsel.errors import LimitError
 from vo_qsel.tables.buffers import bytes_of, offsets_of, side_by_side
-from vo_qsel.tables.fits_header import COLUMN_KEYS, VERSION, VERSION_KEY, header_bytes, padding
+from vo_qsel.tables.fits_header import COLUMN_KEYS, VERSION_KEY, header_bytes, padding
 from vo_qsel.tables.layout import (
     Column,
     Parts,
@@ -24,7 +24,7 @@ from vo_qsel.tables.layout import (
     replayable,
     with_null_values,
 )
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.metadata import FORMAT_VERSION, TableInfo
 from vo_qsel.tables.plain import plain_type
 
 MAX_COLUMNS = 999
@@ -103,7 +103,7 @@ def _column_cards(column: Column, extent: _Extent) -> dict[str, Any]:
     repeat = extent.longest if column.is_text or column.is_vector else ""
     cards: dict[str, Any] = {"TTYPE": column.field.name}
     cards["TFORM"] = f"Q{code}({repeat})" if column.is_ragged else f"{repeat}{code}"
-    if not column.is_ragged and (len(column.shape) > 1 or column.shape == (1,)):
+    if len(column.shape) > 1 or column.shape == (1,):
         cards["TDIM"] = f"({','.join(map(str, reversed(column.shape)))})"
     if column.type == pa.uint64():
         cards["TZERO"] = _UNSIGNED_ZERO
@@ -115,7 +115,7 @@ def _column_cards(column: Column, extent: _Extent) -> dict[str, Any]:
 def _table_cards(table: TableInfo, status: str | None) -> dict[str, Any]:
     cards = {
         "LONGSTRN": "OGIP 1.0",
-        VERSION_KEY: VERSION,
+        VERSION_KEY: FORMAT_VERSION,
         "EXTNAME": table.name,
         "DESCRIP": table.description,
     }

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import assembled, check_width, each
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each
 from vo_qsel.tables.buffers import is_ascii
 from vo_qsel.tables.delimited import lines_of
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
@@ -21,7 +21,7 @@ _TYPES = {"integer": pa.int64(), "long": pa.int64(), "double": pa.float64(), "fl
 _TYPES |= {"real": pa.float64(), "char": pa.string(), "date": pa.string()}
 
 
-def is_ipac(data: bytes) -> bool:
+def is_ipac(data: Contents) -> bool:
     """Whether a header of bars comes first, with rows that have none, unlike a table drawn with bars."""
     head = _HEAD.match(data)
     return (
@@ -32,7 +32,7 @@ def is_ipac(data: bytes) -> bool:
     )
 
 
-def read_ipac(data: bytes) -> pa.Table:
+def read_ipac(data: Contents) -> pa.Table:
     head = _HEAD.match(data)
     if head is None:
         raise InputError("it has no IPAC header line.")

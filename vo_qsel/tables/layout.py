@@ -1,13 +1,12 @@
 """What the writers know of each column, and the rows in pieces of a size that suits the processor's cache."""
 
-import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.plain import element_type, elements_of, fixed_shape, plain
 
-Source = pa.Table | pa.RecordBatchReader
+Source: TypeAlias = pa.Table | pa.RecordBatchReader
 Parts = Callable[[], Iterable[pa.Table]]
 """Gives all the rows, in parts, each time that it is called."""
 
@@ -89,7 +88,7 @@ class Column:
 
     def counts(self, cells: pa.Array) -> NDArray[np.int64]:
         """How many elements each cell of a ragged column has."""
-        return pc.list_value_length(cells).fill_null(0).to_numpy().astype(np.int64) * math.prod(self.shape)
+        return pc.list_value_length(cells).fill_null(0).to_numpy().astype(np.int64)
 
 
 def columns_of(schema: pa.Schema, type_for: Callable[[pa.DataType], pa.DataType]) -> list[Column]:

@@ -1,11 +1,21 @@
 """What a column and a table say about themselves, carried in Arrow's own metadata."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from vo_qsel.errors import InputError
+
+FORMAT_VERSION = 1
+"""Stamped on the metadata that we keep in Parquet and FITS files."""
+
 _TABLE_KEY = b"vo_qsel"
+
+
+def check_version(version: object) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise InputError(f"a newer vo-qsel wrote it (format {version}). Upgrade vo-qsel to read it.")
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,14 @@ class TableInfo:
 
     @classmethod
     def of(cls, schema: pa.Schema) -> "TableInfo":
-        return cls(**json.loads((schema.metadata or {}).get(_TABLE_KEY, "{}")))
+        stated = json.loads((schema.metadata or {}).get(_TABLE_KEY, "{}"))
+        if not isinstance(stated, dict) or not isinstance(provenance := stated.get("provenance", {}), dict):
+            raise InputError("its description is damaged.")
+        check_version(stated.get("version", FORMAT_VERSION))
+        texts = {name: str(value) for name, value in provenance.items()}
+        return cls(str(stated.get("name", "")), str(stated.get("description", "")), texts)
 
     @property
     def metadata(self) -> dict[bytes, str]:
         """For ``Schema.with_metadata`` and ``Table.replace_schema_metadata``."""
-        return {_TABLE_KEY: json.dumps(asdict(self))}
+        return {_TABLE_KEY: json.dumps({"version": FORMAT_VERSION} | vars(self))}

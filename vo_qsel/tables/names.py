@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 
 def unique_names(names: Iterable[str], *, ignore_case: bool = True) -> list[str]:
-    """Keep each name's first use, and give later ones ``_2``, ``_3``... A blank name becomes ``col<position>``.
+    """Keep each name's first use, and give later ones ``_2``, ``_3`` and so on.
 
-    A name that is unique already never changes: ``ra, ra, ra_2`` gives ``ra, ra_3, ra_2``.
+    A name that is unique already never changes: ``ra, ra, ra_2`` gives ``ra, ra_3, ra_2``. A blank one
+    becomes ``col`` and its position.
     """
     key = str.lower if ignore_case else str
     given = [name if name.strip() else f"col{position}" for position, name in enumerate(names, 1)]

@@ -3,12 +3,13 @@
 import io
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vo_qsel.errors import LimitError
+from vo_qsel.tables.assembly import Contents
 from vo_qsel.tables.buffers import without_nan
 from vo_qsel.tables.layout import Source, parts_of
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
@@ -62,15 +63,15 @@ class _Drain(io.BytesIO):
         return data
 
 
-def read_parquet(data: Any, max_bytes: int | None = None) -> pa.Table:
+def read_parquet(data: Contents, max_bytes: int | None = None) -> pa.Table:
     """A Parquet file's table, from its bytes; refused if it would take more than ``max_bytes``."""
-    file = pq.ParquetFile(pa.BufferReader(data))
+    file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
     return _tidied(file.read() if max_bytes is None else _read_within(file, max_bytes), _schema(file))
 
 
-def parquet_batches(path: str, batch_rows: int) -> Iterator[pa.Table]:
+def parquet_batches(opened: BinaryIO, batch_rows: int) -> Iterator[pa.Table]:
     """An empty table with the file's columns, then its rows."""
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+    with pq.ParquetFile(opened, pre_buffer=False, buffer_size=1 << 20) as file:
         schema = _schema(file)
         yield pa.Table.from_batches([], schema)
         for batch in file.iter_batches(batch_rows):

@@ -1,7 +1,8 @@
 """Reducing any Arrow type to those that VOTable, FITS and text files can hold.
 
 The plain types are boolean, uint8, int16, int32, int64, uint64, float32, float64, string, and vectors of
-booleans or numbers in which only the outermost length may vary.
+booleans or numbers: of a fixed shape, or with one axis of any length. (astropy and TOPCAT disagree on how
+to count the elements of a ragged vector with more axes.)
 """
 
 import json
@@ -47,12 +48,13 @@ def plain_type(arrow_type: pa.DataType) -> pa.DataType:
         return pa.int64()
     if is_vector(arrow_type) and _is_regular(arrow_type.value_type):
         size = arrow_type.list_size if types.is_fixed_size_list(arrow_type) else 0
-        return pa.list_(plain_type(arrow_type.value_type), size or -1)
+        if size or not is_vector(arrow_type.value_type):
+            return pa.list_(plain_type(arrow_type.value_type), size or -1)
     return pa.string()
 
 
 def ordinary_type(arrow_type: pa.DataType) -> pa.DataType:
-    """The usual type for values that data frames store in other ways, such as categories and large strings."""
+    """The usual type for what data frames store in other ways, such as categories and large strings."""
     if types.is_dictionary(arrow_type):
         return ordinary_type(arrow_type.value_type)
     is_variant = arrow_type in (pa.large_string(), pa.string_view(), pa.float16())

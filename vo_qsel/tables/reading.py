@@ -2,16 +2,17 @@
 
 import io
 import mmap
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables.assembly import check_width, reading
+from vo_qsel.tables.assembly import Contents, check_width, reading
 from vo_qsel.tables.fits_reader import FitsTable
 from vo_qsel.tables.metadata import TableInfo
 
@@ -39,8 +40,8 @@ def read_table(source: str | Path) -> pa.Table:
     InputError
         If the file cannot be read whole, or says itself that it is incomplete.
     """
-    with reading(str(source)):
-        return _parsed(_contents(source), None)
+    with reading(str(source)), Path(source).expanduser().open("rb") as file:
+        return _parsed(_contents(file), None)
 
 
 def read_bytes(data: bytes, filename: str = "") -> pa.Table:
@@ -69,39 +70,38 @@ def as_arrow(source: Any) -> pa.Table:
     return from_memory(source)
 
 
-def _contents(path: str | Path) -> Any:
-    """A file's bytes; mapped rather than copied, for the formats whose readers can use that."""
-    with Path(path).expanduser().open("rb") as file:
-        if file.seekable() and file.peek().startswith((_FITS, _PARQUET)):
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return file.read()
+def _contents(file: BinaryIO) -> Contents:
+    if os.fstat(file.fileno()).st_size and file.seekable():  # neither an empty file nor a pipe can be mapped
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return file.read()
 
 
 def _parts(path: str | Path, batch_rows: int) -> Iterator[pa.Table]:
     """An empty table with the file's columns, then its rows."""
-    with reading(str(path)):
-        data = _contents(path)
-        if not isinstance(data, mmap.mmap):
-            table = _parsed(data, None)
-            yield from (table.slice(0, 0), table)
-        elif data[: len(_PARQUET)] == _PARQUET:
+    with reading(str(path)), Path(path).expanduser().open("rb") as file:
+        data = _contents(file)
+        if file.seekable() and data[: len(_PARQUET)] == _PARQUET:
             from vo_qsel.tables.parquet import parquet_batches
 
-            yield from map(_whole, parquet_batches(str(Path(path).expanduser()), batch_rows))
-        else:
+            yield from map(_whole, parquet_batches(file, batch_rows))
+        elif file.seekable() and data[: len(_FITS)] == _FITS:
             fits = FitsTable(data)
             yield _whole(fits.read(data, 0, 0))
             for first in range(0, fits.n_rows, batch_rows):
                 # A new mapping for each batch lets go of the pages that the last one read.
-                yield _whole(fits.read(_contents(path), first, batch_rows))
+                yield _whole(fits.read(_contents(file), first, batch_rows))
+        else:
+            table = _parsed(data, None)
+            yield from (table.slice(0, 0), table)
 
 
-def _parsed(data: Any, max_bytes: int | None) -> pa.Table:
+def _parsed(data: Contents, max_bytes: int | None) -> pa.Table:
     if data[: len(_GZIP)] == _GZIP:
         data = _unpacked(data, max_bytes)
     head = data[:1024]
     if head.startswith(_FITS):
-        return _whole(FitsTable(data).read(data))
+        fits = FitsTable(data)
+        return _whole(fits.read(data, 0, fits.n_rows))
     if head.startswith(_PARQUET):
         from vo_qsel.tables.parquet import read_parquet
 
@@ -121,7 +121,7 @@ def _parsed(data: Any, max_bytes: int | None) -> pa.Table:
     return read_ipac(data) if is_ipac(data) else read_delimited(data)
 
 
-def _unpacked(data: bytes, max_bytes: int | None) -> bytes:
+def _unpacked(data: Contents, max_bytes: int | None) -> bytes:
     import gzip
 
     unpacked = io.BytesIO()
@@ -133,7 +133,7 @@ def _unpacked(data: bytes, max_bytes: int | None) -> bytes:
     return unpacked.getvalue()
 
 
-def _from_votable(data: bytes) -> pa.Table:
+def _from_votable(data: Contents) -> pa.Table:
     from vo_qsel.tables.votable_reader import parse_votable
 
     document = parse_votable(data)
@@ -172,6 +172,6 @@ def _check_status(status: str, reason: str) -> None:
         )
     if status.strip().upper() == "OVERFLOW":
         raise InputError(
-            "the service cut it off at a row limit (OVERFLOW), so rows are missing. Query again with a larger "
-            "limit (MAXREC) or, to use just these rows, save them as CSV."
+            "the service cut it off at a row limit (OVERFLOW), so rows are missing. Query again with a "
+            "larger limit (MAXREC) or, to use just these rows, save them as CSV."
         )

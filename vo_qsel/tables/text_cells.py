@@ -1,6 +1,7 @@
 """From cells of text to typed columns, where the file declares the type and where it does not."""
 
 import re
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -34,12 +35,14 @@ NULL_WORDS = frozenset(
 
 _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _WHOLE = r"^[-+]?[0-9]+$"
+_LONG_WHOLE = r"^[-+]?[0-9]{16,}(\.0*)?$"
 _EXACT_IN_FLOAT = 2.0**53
 _COMMA_NUMBER = r"^[-+−]?[0-9]*,?[0-9]+([eE][-+]?[0-9]+)?$"
 _SURELY_DECIMAL_COMMA = r"^[-+−]?(0,[0-9]+|[0-9]{4,},[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))([eE][-+]?[0-9]+)?$"
+_POINT_NUMBER = r"^\s*[-+]?[0-9]*\.[0-9]+\s*$"
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 
 def blanked(cells: Cells, words: frozenset[str] | set[str]) -> Cells:
@@ -58,12 +61,12 @@ def declared(cells: Cells, arrow_type: pa.DataType, name: str) -> Cells:
         return pa.chunked_array([list(_BOOLEANS.values())]).take(index)
     is_float = pa.types.is_floating(arrow_type)
     # Arrow would wrap hexadecimal that is too large for a signed type.
-    numbers = _cast(cells, arrow_type) if is_float or not _holds(cells, b"xX") else None
+    numbers = _cast(cells, arrow_type) if is_float or not holds(cells, b"xX") else None
     if numbers is None:
         cells = _tidied(cells)
-        if not is_float and _holds(cells, b"xX"):
+        if not is_float and holds(cells, b"xX"):
             cells = pa.chunked_array([[_decimal(cell) for cell in cells.to_pylist()]], pa.string())
-        if is_float and _holds(cells, b"dD"):  # Fortran's exponent
+        if is_float and holds(cells, b"dD"):  # Fortran's exponent
             cells = pc.replace_substring_regex(cells, "[dD]", "e")
         wider = [] if is_float else [pa.int32(), pa.int64(), pa.uint64()]
         numbers = _cast(
@@ -119,52 +122,47 @@ def _numbers(cells: Cells) -> Cells | None:
     numbers = _cast(cells, pa.int64(), pa.uint64(), pa.float64())
     if numbers is None or cells.null_count == len(cells):
         return None
-    if _is_zero_padded(cells):
-        return None
+    if not holds(cells.slice(0, 64), b".") and not holds(cells, b"."):
+        is_signed = numbers.type == pa.float64() and holds(cells, b"+") and _all_match(cells, _WHOLE)
+        if is_signed or _is_code(cells):  # Arrow reads signed integers only once their signs are gone
+            return None
     if numbers.type != pa.float64():
         return numbers
-    if _holds(cells, b"+") and _all_match(cells, _WHOLE):
-        return None  # signed integers, which are read once their signs are gone
-    if (
-        not fits_float(numbers)
-        and pc.any(pc.match_substring_regex(cells, r"^[-+]?[0-9]{16,}(\.0*)?$")).as_py()
-    ):
+    if not _fits_float(numbers) and pc.any(pc.match_substring_regex(cells, _LONG_WHOLE)).as_py():
         return _cast(pc.replace_substring_regex(cells, r"\.0*$", ""), pa.int64(), pa.uint64())
     return without_nan(numbers)
 
 
-def fits_float(numbers: Cells) -> bool:
+def _fits_float(numbers: Cells) -> bool:
     """Whether no value is so large that it may have been an id, rounded on its way to a float."""
     low, high = pc.min_max(numbers).as_py().values()
     return low is None or not max(-low, high) >= _EXACT_IN_FLOAT
 
 
-def _is_zero_padded(cells: Cells) -> bool:
-    """Whether some cell is a code such as ``000``, ``-00`` or ``0x1F``, which a number would not keep."""
+def _is_code(cells: Cells) -> bool:
+    """Whether some cell is such as ``000``, ``-00`` or ``0x1F``, which a number would not keep."""
     for chunk in cells.chunks:
-        text = np.frombuffer(bytes_of(chunk), np.uint8)
-        if not len(text):
-            continue
-        offsets = offsets_of(chunk) - offsets_of(chunk)[0]
-        starts = offsets[:-1] + (text.take(offsets[:-1], mode="clip") == ord("-"))
-        suspects = np.flatnonzero((text.take(starts, mode="clip") == ord("0")) & (offsets[1:] - starts > 1))
-        suspects = suspects[text[starts[suspects] + 1] != ord(".")]
-        if len(suspects) and pc.match_substring_regex(chunk.take(suspects), r"^-?0[0-9xX][^.]*$").true_count:
-            return True
-    return False
-
-
-def uses_decimal_comma(columns: list[Cells]) -> bool:
-    """Whether a column of numbers has a comma that cannot be marking thousands."""
-    for cells in columns:
-        if _holds(cells, b","):
-            tidy = _tidied(cells)
-            if (
-                _all_match(tidy, _COMMA_NUMBER)
-                and pc.any(pc.match_substring_regex(tidy, _SURELY_DECIMAL_COMMA)).as_py()
-            ):
+        if len(text := np.frombuffer(bytes_of(chunk), np.uint8)):
+            offsets = offsets_of(chunk) - offsets_of(chunk)[0]
+            starts = offsets[:-1] + (text.take(offsets[:-1], mode="clip") == ord("-"))
+            if ((text.take(starts, mode="clip") == ord("0")) & (offsets[1:] - starts > 1)).any():
                 return True
     return False
+
+
+def uses_decimal_comma(columns: list[Cells], separator: str) -> bool:
+    """Whether commas in numbers are decimal marks, rather than marks of thousands.
+
+    They are if one cannot be marking thousands, or if semicolons part the cells and no number has a point.
+    """
+    with_commas = [_tidied(cells) for cells in columns if holds(cells, b",")]
+    numbers = [cells for cells in with_commas if _all_match(cells, _COMMA_NUMBER)]
+    if any(pc.any(pc.match_substring_regex(cells, _SURELY_DECIMAL_COMMA)).as_py() for cells in numbers):
+        return True
+    firsts = (cells.slice(0, 1024) for cells in columns)
+    return separator == ";" and not any(
+        pc.any(pc.match_substring_regex(cells, _POINT_NUMBER)).as_py() for cells in firsts
+    )
 
 
 def _tidied(cells: Cells) -> Cells:
@@ -172,9 +170,9 @@ def _tidied(cells: Cells) -> Cells:
     cells = pc.utf8_trim_whitespace(cells)
     is_word = pc.is_in(pc.ascii_lower(cells), pa.array(list(NULL_WORDS)))
     cells = pc.if_else(is_word, NO_TEXT, cells)
-    if _holds(cells, b"+"):
+    if holds(cells, b"+"):
         cells = pc.if_else(pc.starts_with(cells, "+"), pc.utf8_slice_codeunits(cells, 1), cells)
-    return pc.replace_substring(cells, "−", "-") if _holds(cells, b"\xe2") else cells
+    return pc.replace_substring(cells, "−", "-") if holds(cells, b"\xe2") else cells
 
 
 def _cast(cells: Cells, *arrow_types: pa.DataType) -> Cells | None:
@@ -191,7 +189,7 @@ def _cast(cells: Cells, *arrow_types: pa.DataType) -> Cells | None:
     return None
 
 
-def _holds(cells: Cells, any_of: bytes) -> bool:
+def holds(cells: Cells, any_of: bytes) -> bool:
     return any(byte in text for chunk in cells.chunks for text in [bytes(bytes_of(chunk))] for byte in any_of)
 
 

@@ -1,10 +1,8 @@
 """Reading the rows of a BINARY or BINARY2 VOTable, a column at a time."""
 
 import math
-import struct
-from array import array
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,12 +26,13 @@ from vo_qsel.tables.buffers import (
 from vo_qsel.tables.votable_fields import Field
 
 _BLOCK_BYTES = 4 << 20
+_WORTH_COMPILING_CELLS = 500_000  # fewer are walked in Python sooner than Numba is imported
 _CUT_SHORT = "its binary rows end midway or do not fit its FIELDs. Fetch or save it again."
 
 
 def binary_columns(data: bytes, fields: Sequence[Field], flagged: bool) -> list[pa.ChunkedArray]:
     """Decode a STREAM. ``flagged`` rows, those of BINARY2, start with a null flag for each column."""
-    # A row is stretches of fixed width with a ragged cell after each but the last. The count is in the stretch.
+    # A row is stretches of fixed width. Each but the last ends in a count, and a ragged cell follows it.
     widths = [(len(fields) + 7) // 8 if flagged else 0]
     places = []
     for field in fields:
@@ -68,10 +67,18 @@ def _blocks(
             block = memoryview(data)[start : start + step]
             yield block, np.arange(0, len(block), widths[0]).reshape(-1, 1)
         return
+    is_long = len(data) // sum(widths) * len(bits) > _WORTH_COMPILING_CELLS
+    walk = _compiled_walk() if is_long else _walk
+    arguments = (
+        (np.frombuffer(data, np.uint8), np.array(widths), np.array(bits)) if is_long else (data, widths, bits)
+    )
     start = 0
     while True:
-        ends = _ragged_ends(data, start, widths, bits) - start
-        ends = ends.reshape(-1, len(bits))
+        ends = np.empty((min(len(data), _BLOCK_BYTES) // sum(widths) + 1) * len(bits), np.int64)
+        n_cells = walk(*arguments, start, min(start + _BLOCK_BYTES, len(data)), ends)
+        if n_cells < 0:
+            raise InputError(_CUT_SHORT)
+        ends = ends[:n_cells].reshape(-1, len(bits)) - start
         row_starts = np.concatenate([[0], ends[:, -1] + widths[-1]])
         size = int(row_starts[-1])
         if start + size > len(data):
@@ -81,22 +88,35 @@ def _blocks(
             return
 
 
-def _ragged_ends(data: bytes, position: int, widths: list[int], bits: list[int]) -> NDArray[np.int64]:
-    """Walk one block's rows: the one step that cannot be done by column, as each length places the next."""
-    ends = array("q")
-    note, count_at = ends.append, struct.Struct(">I").unpack_from
-    steps, last_width = list(zip(widths, bits, strict=False)), widths[-1]
-    stop = min(position + _BLOCK_BYTES, len(data))
-    try:
-        while position < stop:
-            for width, element_bits in steps:
-                position += width
-                position += (count_at(data, position - 4)[0] * element_bits + 7) >> 3
-                note(position)
-            position += last_width
-    except struct.error:
-        raise InputError(_CUT_SHORT) from None
-    return np.frombuffer(ends, np.int64)
+def _walk(data: Any, widths: Any, bits: Any, position: int, stop: int, ends: NDArray[np.int64]) -> int:
+    """Note where each ragged cell ends, in the rows that start before ``stop``; give their number, or -1.
+
+    This is the one step that cannot be done by column, as each count places the next.
+    """
+    n_cells = 0
+    while position < stop:
+        for index in range(len(bits)):
+            position += widths[index]
+            if position > len(data):
+                return -1
+            count = (
+                data[position - 4] << 24
+                | data[position - 3] << 16
+                | data[position - 2] << 8
+                | data[position - 1]
+            )
+            position += (count * bits[index] + 7) >> 3
+            ends[n_cells] = position
+            n_cells += 1
+        position += widths[-1]
+    return n_cells
+
+
+@cache
+def _compiled_walk() -> Callable[..., int]:
+    from numba import njit
+
+    return njit(cache=True, nogil=True)(_walk)
 
 
 def _block_columns(

@@ -1,9 +1,10 @@
 """Reading a VOTable from its bytes. Nothing outside them is ever opened: no entity, DTD, file or URL."""
 
+import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -11,21 +12,23 @@ import pyarrow as pa
 import pybase64
 
 from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables.assembly import assembled, check_width, each, reading
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each, reading
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.votable_binary import binary_columns
 from vo_qsel.tables.votable_fields import Field, description_of
 from vo_qsel.tables.votable_tabledata import plain_cells, typed_cells
 
 MAX_DEPTH = 64
-MAX_ELEMENTS = 200_000
+MAX_TABLES = 2_000
+MAX_ELEMENTS = 100_000
 """Not counting rows and cells."""
 
 _ROWS_START = re.compile(rb"<(TABLEDATA|STREAM)(?:\s[^<>]{0,200}[^<>/])?>")
 _ENCODING = re.compile(rb"""<\?xml[^>]{0,80}encoding\s*=\s*["']([^"']*)""")
-_LIFTED = "vo-qsel-lifted"
+_LIFTED = f"lifted-{os.urandom(8).hex()}"  # an attribute that no document can have of its own
 
-Rows = list[pa.ChunkedArray] | memoryview
+Lifted = dict[str, Any]
+"""Rows set aside, by their element's `_LIFTED` attribute: the base64 of a STREAM, or each column's text."""
 
 
 class Info(NamedTuple):
@@ -45,7 +48,7 @@ class VOTable:
 
     @property
     def table(self) -> pa.Table | None:
-        """The first table, if there is one."""
+        """The first table, if there is one. It carries the INFO and PARAM values around it as provenance."""
         return self.tables[0] if self.tables else None
 
 
@@ -61,30 +64,38 @@ def read_votable(data: bytes) -> VOTable:
         return parse_votable(data)
 
 
-def parse_votable(data: bytes) -> VOTable:
+def parse_votable(data: Contents) -> VOTable:
     """`read_votable`, for a caller that names the file in its own errors."""
     skeleton, lifted = _lift_rows(data)
     root = _Parser(lifted).parse(skeleton)
     frames = {coosys.get("ID", "?"): _frame(coosys) for coosys in root.iter("COOSYS")}
-    tables = [_table(table, provenance, frames, lifted) for table, provenance in _tables_in(root, {})]
+    elements = list(_tables_in(root))
+    if len(elements) > MAX_TABLES:
+        raise LimitError(f"it holds {len(elements):,} tables, and the limit is {MAX_TABLES:,}.")
+    tables = [_table(element, frames, lifted) for element in elements]
+    if tables:
+        info = replace(TableInfo.of(tables[0].schema), provenance=_provenance(root, elements[0]))
+        tables[0] = tables[0].replace_schema_metadata(info.metadata)
     return VOTable(tables, [_info(element) for element in root.iter() if element.tag in ("INFO", "PARAM")])
 
 
-def _lift_rows(data: bytes) -> tuple[bytes, dict[str, Rows]]:
+def _lift_rows(data: Contents) -> tuple[Contents, Lifted]:
     """Take the rows out, where they are regular, so that the XML parser sees only the small remainder."""
     declared = _ENCODING.search(data, 0, 200)
     is_utf8 = not declared or declared[1].lower() in (b"utf-8", b"utf8")
     kept: list[bytes] = []
-    lifted: dict[str, Rows] = {}
+    lifted: Lifted = {}
     done = position = 0
-    while (tag := _ROWS_START.search(data, position)) and len(lifted) < MAX_ELEMENTS:
+    for _ in range(MAX_TABLES):
+        if not (tag := _ROWS_START.search(data, position)):
+            break
         position = data.find(b"<" if tag[1] == b"STREAM" else b"</TABLEDATA>", tag.end())
         if position < 0:
             break
-        rows: Rows | None = None
+        rows: Any = None
         if tag[1] == b"TABLEDATA":
             rows = plain_cells(data, tag.end(), position, is_utf8)
-        elif data.startswith(b"</", position) and data.find(b"&", tag.end(), position) < 0:
+        elif data[position : position + 2] == b"</" and data.find(b"&", tag.end(), position) < 0:
             rows = memoryview(data)[tag.end() : position]
         if rows is not None:
             key = str(len(lifted))
@@ -96,14 +107,14 @@ def _lift_rows(data: bytes) -> tuple[bytes, dict[str, Rows]]:
 class _Parser:
     """Builds the tree without namespaces, and lifts out the rows that were too irregular for NumPy."""
 
-    def __init__(self, lifted: dict[str, Rows]) -> None:
+    def __init__(self, lifted: Lifted) -> None:
         self.lifted = lifted
         self.builder = TreeBuilder()
         self.depth = self.n_elements = 0
         self.rows: list[list[str]] | None = None
         self.cell: list[str] | None = None
 
-    def parse(self, data: bytes) -> Element:
+    def parse(self, data: Contents) -> Element:
         parser = expat.ParserCreate()
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self.start, self.end
@@ -175,7 +186,7 @@ def _transposed(rows: list[list[str]]) -> list[pa.ChunkedArray]:
 
 def _frame(coosys: Element) -> str:
     dates = [f"{key}={coosys.get(key)}" for key in ("equinox", "epoch") if coosys.get(key)]
-    return " ".join([coosys.get("system", "eq_FK5"), *dates])
+    return " ".join([coosys.get("system", "eq_FK5"), *dates])[:100]
 
 
 def _info(element: Element) -> Info:
@@ -183,27 +194,28 @@ def _info(element: Element) -> Info:
     return Info(name, element.get("value", ""), (element.text or "").strip())
 
 
-def _tables_in(element: Element, inherited: dict[str, str]) -> Iterator[tuple[Element, dict[str, str]]]:
-    """Each TABLE, with the INFO and PARAM values that stand in it or around it."""
-    infos = [_info(child) for child in element if child.tag in ("INFO", "PARAM")]
-    own = {info.name: info.value or info.text for info in infos if info.name != "QUERY_STATUS"}
-    provenance = inherited | own if own else inherited
-    if element.tag == "TABLE":
-        yield element, provenance
+def _tables_in(element: Element) -> Iterator[Element]:
     for child in element:
-        if child.tag == "TABLE" or (child.tag == "RESOURCE" and child.get("type") != "meta"):
-            yield from _tables_in(child, provenance)
+        if child.tag == "TABLE":
+            yield child
+        elif child.tag == "RESOURCE" and child.get("type") != "meta":
+            yield from _tables_in(child)
 
 
-def _table(
-    table: Element, provenance: dict[str, str], frames: dict[str, str], lifted: dict[str, Rows]
-) -> pa.Table:
+def _provenance(root: Element, table: Element) -> dict[str, str]:
+    """The INFO and PARAM values that stand in a table or around it."""
+    around = [element for element in (root, *root.iter("RESOURCE"), table) if table in element.iter("TABLE")]
+    infos = [_info(child) for element in around for child in element if child.tag in ("INFO", "PARAM")]
+    return {info.name: info.value or info.text for info in infos if info.name != "QUERY_STATUS"}
+
+
+def _table(table: Element, frames: dict[str, str], lifted: Lifted) -> pa.Table:
     fields = [Field.of(element, frames) for element in table.iterfind("FIELD")]
     data = table.find("DATA/*")
     if fields or data is not None:
         check_width(len(fields))
     if data is None or data.tag == "TABLEDATA":
-        cells = [] if data is None else list(lifted.pop(data.attrib[_LIFTED]))
+        cells = [] if data is None else lifted.pop(data.attrib[_LIFTED])
         cells = cells or [pa.chunked_array([[]], pa.string())] * len(fields)
         if len(cells) != len(fields):
             raise InputError(f"its rows have {len(cells)} cells, and it declares {len(fields)} columns.")
@@ -211,11 +223,11 @@ def _table(
         columns = each(lambda pair: typed_cells(*pair), pairs, sum(column.nbytes for _, column in pairs))
     else:
         columns = binary_columns(_stream(data, lifted), fields, flagged=data.tag == "BINARY2")
-    info = TableInfo(table.get("name", ""), description_of(table), provenance)
+    info = TableInfo(table.get("name", ""), description_of(table))
     return assembled([field.name for field in fields], columns, [field.info for field in fields], info)
 
 
-def _stream(data: Element, lifted: dict[str, Rows]) -> bytes:
+def _stream(data: Element, lifted: Lifted) -> bytes:
     stream = data.find("STREAM")
     if stream is not None and "href" in stream.attrib:
         raise InputError("its rows are in another file or at a URL, which is never opened. Save them inline.")

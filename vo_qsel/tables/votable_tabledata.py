@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import MAX_COLUMNS, each
+from vo_qsel.tables.assembly import MAX_COLUMNS, Contents, each
 from vo_qsel.tables.buffers import bytes_of, cut, from_values, is_ascii, nested, running_total
 from vo_qsel.tables.text_cells import blanked, declared
 from vo_qsel.tables.votable_fields import Field
@@ -20,7 +20,7 @@ _OTHER_ESCAPE = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos);)")
 _POSITION = re.compile(r"pos[._]eq[._](ra|dec)", re.IGNORECASE)
 
 
-def plain_cells(data: bytes, start: int, end: int, is_utf8: bool) -> list[pa.ChunkedArray] | None:
+def plain_cells(data: Contents, start: int, end: int, is_utf8: bool) -> list[pa.ChunkedArray] | None:
     """Each column's text, if this part of a document holds nothing but equal rows of bare TR and TD tags.
 
     Nearly all do, and NumPy finds their cells far faster than an XML parser. For the others, None.
@@ -36,7 +36,7 @@ def plain_cells(data: bytes, start: int, end: int, is_utf8: bool) -> list[pa.Chu
     return [pa.chunked_array(chunks) for chunks in zip(*whole, strict=True)]
 
 
-def _block_cells(data: bytes, is_utf8: bool, span: tuple[int, int]) -> list[pa.Array] | None:
+def _block_cells(data: Contents, is_utf8: bool, span: tuple[int, int]) -> list[pa.Array] | None:
     start, end = span
     text = np.frombuffer(data, np.uint8, end - start, start)
     tags = np.flatnonzero(text == ord("<"))

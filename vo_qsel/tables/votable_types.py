@@ -39,8 +39,8 @@ def votable_type(field: pa.Field) -> tuple[str, str | None, str | None]:
             "*",
             xtype,
         )
-    axes = [*map(str, reversed(fixed_shape(stored))), *["*"] * pa.types.is_list(stored)]
-    return _NAMES[element_type(stored)], "x".join(axes) or None, xtype
+    arraysize = "*" if pa.types.is_list(stored) else "x".join(map(str, reversed(fixed_shape(stored))))
+    return _NAMES[element_type(stored)], arraysize or None, xtype
 
 
 def as_unicode(field: pa.Field) -> pa.Field:
