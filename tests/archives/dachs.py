@@ -60,7 +60,7 @@ def loopback_only():
 
 @contextmanager
 def running():
-    """Start PostgreSQL and DaCHS inside `loopback_only`, and yield the base URL. Other users wait their turn."""
+    """Start PostgreSQL and DaCHS inside `loopback_only`, and yield the base URL. Others wait."""
     with ExitStack() as stack:
         fcntl.flock(stack.enter_context(Path("/run/lock/vo-qsel-dachs").open("w")), fcntl.LOCK_EX)
         version, cluster, _, status, *_ = _run("pg_lsclusters", "--no-header").split()
@@ -140,7 +140,9 @@ def load_table(schema, name, table, position=("ra", "dec"), table_attributes="",
         f"{schema}_{name}",
         f"""<resource schema="{schema}" resdir="{schema}_{name}">
           <meta name="title">{name}</meta><meta name="description">Rows for tests and benchmarks.</meta>
-          <table id="{name}" onDisk="True" adql="True" mixin="//scs#q3cindex" {table_attributes}>{columns}</table>
+          <table id="{name}" onDisk="True" adql="True" mixin="//scs#q3cindex" {table_attributes}>
+            {columns}
+          </table>
           <data id="import"><make table="{name}"/></data>{more}
         </resource>""",
     )

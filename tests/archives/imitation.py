@@ -8,6 +8,7 @@ They follow published descriptions and recordings, not the live services. To use
 """
 
 import io
+import json
 import re
 import threading
 import time
@@ -15,7 +16,7 @@ from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
-from xml.sax.saxutils import escape, quoteattr
+from xml.sax.saxutils import escape
 
 import numpy as np
 import pyarrow as pa
@@ -66,8 +67,8 @@ class Imitation(ThreadingHTTPServer):
     Attributes
     ----------
     faults
-        What befalls the next requests, in turn; None is no fault. ``always`` befalls the rest. A fault is an HTTP
-        status, or html, html500, error, late_error, cut, cut_silently, hang, trickle or rate_limit.
+        What befalls the next requests, in turn; None is no fault. ``always`` befalls the rest. A fault is
+        an HTTP status, or html, html500, error, late_error, cut, cut_silently, hang, trickle or rate_limit.
     row_cap, admits_overflow
         A limit on every reply's rows, and whether a TAP reply owns up to it.
     """
@@ -77,7 +78,7 @@ class Imitation(ThreadingHTTPServer):
         self.name, self.url = name, f"http://127.0.0.1:{self.server_port}{_PATHS[name]}"
         self.tables, self.requests, self.faults, self.always = {}, [], [], None
         self.row_cap, self.admits_overflow, self.takes_uploads = 100_000, name != "HEASARC", name != "ESA"
-        self.retry_after, self.delay_s, self.on_request = "0", 0.0, lambda: None
+        self.retry_after, self.on_request = "0", lambda: None
         self.stopping = threading.Event()
 
     def handle_error(self, request, client_address):
@@ -175,11 +176,7 @@ class Imitation(ThreadingHTTPServer):
                 *(column.cast("string").fill_null("").to_pylist() for column in table.columns), strict=True
             )
             return "\n".join(["#Table1", ",".join(table.column_names), *map(",".join, cells), ""]).encode()
-        fields = "".join(
-            f'<FIELD ID="col_{place}" name={quoteattr(field.name)} unit={quoteattr(ColumnInfo.of(field).unit)} '
-            + (f'datatype="{kind}"/>' if (kind := _DATATYPES.get(str(field.type))) else 'datatype="char" arraysize="*"/>')
-            for place, field in enumerate(table.schema)
-        ).replace(' unit=""', "")  # fmt: skip
+        fields = "".join(_field(place, field) for place, field in enumerate(table.schema))
         cells = zip(
             *(column.cast("string").fill_null("").to_pylist() for column in table.columns), strict=True
         )
@@ -199,6 +196,12 @@ class Imitation(ThreadingHTTPServer):
         if self.name == "SkyServer":
             return 200, f"#Table1\nerror_message\n{message}\n".encode()
         return 200 if self.name in ("IRSA", "HEASARC") else 400, _document("ERROR", message)
+
+
+def _field(place, field):
+    unit, datatype = ColumnInfo.of(field).unit, _DATATYPES.get(str(field.type))
+    kind = f'datatype="{datatype}"' if datatype else 'datatype="char" arraysize="*"'
+    return f'<FIELD ID="col_{place}" name="{field.name}" {kind}' + (f' unit="{unit}"/>' if unit else "/>")
 
 
 def _status(value, text=""):
@@ -238,7 +241,6 @@ class _Handler(BaseHTTPRequestHandler):
         text = form.get("QUERY") or form.get("cmd") or form.get("uquery", "")
         server.requests.append(Request(text.strip(), upload is not None, time.monotonic()))
         server.on_request()
-        time.sleep(server.delay_s)
         fault = server.faults.pop(0) if server.faults else server.always
         endpoint = "/en/tools/search/x_results.aspx" if server.name == "SkyServer" else "/sync"
         if urlsplit(self.path).path.lower() != (_PATHS[server.name] + endpoint).lower():
@@ -293,18 +295,25 @@ class Archives(dict):
         }
         self.configure()
 
-    def configure(self, **settings):
-        """Set these, as in a TOML declaration, for every service."""
-        settings = {"interval_s": 0, "retry_wait_s": 0.001, "timeout_s": 60} | settings
-        common = "".join(f"{key} = {str(value).lower()}\n" for key, value in settings.items())
+    def configure(self, only=None, **settings):
+        """Set these, as in a TOML declaration, for every service or for the one named."""
+        lines = []
+        for survey, names in self._declared.items():
+            for name in names:
+                own = {
+                    "name": name,
+                    "url": self[name].url,
+                    "interval_s": 0,
+                    "retry_wait_s": 0.001,
+                    "timeout_s": 60,
+                }
+                own |= settings if only in (None, name) else {}
+                lines += [
+                    f"[[{survey}.services]]",
+                    *(f"{key} = {json.dumps(value)}" for key, value in own.items()),
+                ]
         self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "loopback.toml").write_text(
-            "".join(
-                f'[[{survey}.services]]\nname = "{name}"\nurl = "{self[name].url}"\n{common}'
-                for survey, names in self._declared.items()
-                for name in names
-            )
-        )
+        (self.folder / "loopback.toml").write_text("\n".join(lines))
 
     def load(self, survey, sources):
         for (service, name), table in native_tables(survey, sources).items():

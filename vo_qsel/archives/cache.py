@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 import time
 import uuid
 from pathlib import Path
@@ -21,15 +20,6 @@ class NotCachedError(ArchiveError):
 
 def cache_folder() -> Path:
     return home_folder() / "cache"
-
-
-def clear_cache() -> int:
-    """Delete every cached reply, and give the bytes freed."""
-    folder = cache_folder() / "replies"
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    if folder.exists():
-        shutil.rmtree(folder)
-    return size
 
 
 class ReplyCache:
@@ -69,5 +59,7 @@ class ReplyCache:
         try:
             partial.write_bytes(hashlib.sha256(stream).digest() + stream)
             partial.replace(path)
+        except FileNotFoundError:
+            pass  # The cache is being pruned.
         finally:
             partial.unlink(missing_ok=True)

@@ -42,6 +42,9 @@ class Catalog(Protocol):
             If the rows cannot be had whole.
         """
 
+    def count(self, region: Region) -> int | None:
+        """A cheap upper bound on the rows in a region, or None if only a service could tell."""
+
     def provenance(self) -> dict[str, str]:
         """Where the rows came from, with a ``digest`` that changes if they do."""
 
@@ -92,12 +95,13 @@ def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[s
     plain = {key: name for key, name in overrides.items() if key.partition(".")[0].lower() not in declared}
     if survey is None:
         return plain
-    roles = (*survey.roles, *(ASTROMETRIC_ROLES if survey.name == "sdss" else ()))
+    roles = set(survey.roles)
+    if survey.name == "sdss":
+        roles |= set(ASTROMETRIC_ROLES) - set(declared["gaia"].roles)
     own = {role: name for role, name in expanded(plain, declared.values()).items() if role in roles}
-    scoped = (key.partition(".") for key in overrides)
-    return own | {
-        role: overrides[f"{scope}.{role}"] for scope, _, role in scoped if scope.lower() == survey.name
-    }
+    scope = f"{survey.name}."
+    scoped = {key[len(scope) :]: name for key, name in overrides.items() if key.lower().startswith(scope)}
+    return own | expanded(scoped, [survey])
 
 
 def fetch_whole(

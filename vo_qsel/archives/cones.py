@@ -20,7 +20,7 @@ _THINNEST_STRIP_DEG = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Cones:
-    """Cones of one radius, perhaps cut to a half-open strip of declination. No cone at all is the whole sky."""
+    """Cones of one radius, perhaps cut to a strip of declination. No cone at all is the whole sky."""
 
     ra_deg: NDArray[np.float64]
     dec_deg: NDArray[np.float64]

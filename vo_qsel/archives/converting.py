@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +26,10 @@ from vo_qsel.tables.declared import declared_fields
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.positions import ASTROMETRIC_ROLES, error_columns, read_astrometry
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 _VALID = (
-    # An absurd optical magnitude, such as 99, stays, so that the row is flagged and not scored on fewer bands.
+    # An absurd magnitude, such as 99, stays, so that the row is flagged and not scored on fewer bands.
     (r"(dered_)?(psf|model)_.", -9, 999),
     (r"(j|h|k|w1|w2)_(mag|limit)|gaia_g|apm_e", -9, 50),
     (r".*_err(_.)?|first_(peak|rms)|gaia_ruwe", 0, np.inf),

@@ -1,6 +1,7 @@
 """Which service answers for a survey, and what to tell the user when none does."""
 
 import math
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -40,7 +41,7 @@ class Fallbacks:
             for service in _services_at(survey, location)
         ]
         self.answered: list[Connection] = []
-        self.failures: dict[Connection, _Failure] = {}
+        self._failures: dict[Connection, _Failure] = {}
         self._choosing, self._recording = threading.Lock(), threading.Lock()
 
     def ask(self, work: Callable[[Connection, Access], pa.Table], heartbeat: Callable[[], None]) -> pa.Table:
@@ -54,7 +55,7 @@ class Fallbacks:
         self, work: Callable[[Connection, Access], pa.Table], heartbeat: Callable[[], None], started: float
     ) -> pa.Table:
         usable = [connection for connection in self._connections if self._may_use(connection)]
-        usable.sort(key=lambda connection: connection in self.failures)
+        usable.sort(key=lambda connection: connection in self._failures)
         for cached_only in (True,) if self._offline else (True, False):
             for connection in usable:
 
@@ -67,13 +68,25 @@ class Fallbacks:
                 except NotCachedError:
                     continue
                 except ArchiveError as error:
-                    self.failures[connection] = _Failure(error, time.monotonic())
+                    self._failures[connection] = _Failure(error, time.monotonic())
                     continue
                 with self._recording:
                     if connection not in self.answered:
                         self.answered.append(connection)
                 return table
         raise ArchiveError(self._explanation(usable))
+
+    def notes(self) -> list[str]:
+        """Whether a fallback stood in, and why."""
+        default = self._connections[0] if self._connections and not self._is_url else None
+        stand_ins = [each.service for each in self.answered if each is not default]
+        if default is None or not stand_ins:
+            return []
+        came = f"{self._survey.label} came from {stand_ins[0].name} ({stand_ins[0].release})"
+        if default in self._failures:
+            return [f"{came}, as {default.service.name} failed: {self._failures[default].error}."]
+        remedy = f"--catalog {self._survey.name}={default.service.name}"
+        return [f"{came}, whose replies were in the cache. For {default.service.name}, give {remedy}."]
 
     def _may_use(self, connection: Connection) -> bool:
         if not self.answered or connection is self.answered[0]:
@@ -83,7 +96,7 @@ class Fallbacks:
 
     def _give_up_if_failed(self, connection: Connection, started: float) -> None:
         """Don't wait again for what another thread, or another table at this URL, has just waited for."""
-        for other, (error, at) in list(self.failures.items()):
+        for other, (error, at) in list(self._failures.items()):
             is_down = other.service.url == connection.service.url and not isinstance(error, RefusedError)
             if at >= started and (other is connection or is_down):
                 raise error
@@ -91,13 +104,11 @@ class Fallbacks:
     def _explanation(self, tried: list[Connection]) -> str:
         survey = self._survey
         if self._offline:
-            lines = [
-                f"{survey.label} is not in the cache for this part of the sky, and the network is not to be used."
-            ]
+            lines = [f"{survey.label} is not in the cache for this part of the sky, and the run is offline."]
         elif not tried:
             lines = [f"No service is turned on for {survey.label}; see {declarations_folder()}."]
         else:
-            reasons = {str(self.failures[each].error): each.service for each in reversed(tried)}
+            reasons = {str(self._failures[each].error): each.service for each in reversed(tried)}
             lines = [f"{survey.label} could not be fetched whole."]
             lines += [f"  {describe(service)}: {reason}." for reason, service in reversed(reasons.items())]
             lines.append("Whatever came whole is cached, so the same command carries on from there.")
@@ -130,6 +141,8 @@ def _services_at(survey: Survey, location: str | None) -> list[Service]:
         )
         return [service for service in named if service.url]
     url, _, table = location.partition("#")
+    if not re.fullmatch(r"(?i)https?://[^\s/\[\]]*(\[[0-9a-f:]+\])?(:\d+)?(?<!/)(/\S*)?", url):
+        raise InputError(f"The address given for {survey.label} is no URL like https://tap.example.org/tap.")
     address = skyserver.ADDRESS.fullmatch(url)
     for service in survey.services:
         if address and service.protocol == "skyserver":

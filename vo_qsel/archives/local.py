@@ -22,6 +22,7 @@ from vo_qsel.tables.reading import read_table
 
 _INDEX_ORDER = 6
 """The finest order whose cells fit 16 bits, which NumPy sorts by radix."""
+_CROWDED_ROWS = 256
 
 
 class LocalCatalog:
@@ -58,15 +59,31 @@ class LocalCatalog:
     def fetch(self, region: Region, margin_arcsec: float = 0.0, progress: Progress = silent) -> pa.Table:
         """Rows in the file's order."""
         margin_deg = margin_arcsec / 3600
-        rows = self._rows_near(region, margin_deg)
-        if len(rows) == len(self._sources):
-            inside = region.contains(self._ra, self._dec, margin_deg)
-            return self._sources if inside.all() else self._sources.filter(inside)
-        rows.sort()
-        return self._sources.take(rows[region.contains(self._ra[rows], self._dec[rows], margin_deg)])
-
-    def _rows_near(self, region: Region, margin_deg: float) -> NDArray[np.int64]:
         cells = ranges.cells_touched(region.index_ranges(margin_deg), _INDEX_ORDER)
+        is_inner = self._cell_starts[cells + 1] - self._cell_starts[cells] > _CROWDED_ROWS
+        # A crowded cell that is inside at 64 spots is taken whole: a few rows too many, and none to test.
+        spots = healpix.cell_centres(healpix.descendants(cells[is_inner], 3).reshape(-1), _INDEX_ORDER + 3)
+        is_inner[is_inner] = region.contains(*spots, margin_deg).reshape(-1, 64).all(axis=1)
+        inner, edge = cells[is_inner], self._rows_in(cells[~is_inner])
+        edge = edge[region.contains(self._ra[edge], self._dec[edge], margin_deg)]
+        rows = np.concatenate([self._rows_in(inner), edge])
+        if len(rows) == len(self._sources):
+            return self._sources
+        if len(rows) * 200 < len(self._sources):
+            return self._sources.take(np.sort(rows))
+        is_wanted = np.zeros(len(self._sources), bool)  # For many rows, quicker than sorting them.
+        is_wanted[rows] = True
+        return self._sources.take(np.flatnonzero(is_wanted))
+
+    def count(self, region: Region) -> int:
+        cover = region.index_ranges()
+        cells = ranges.cells_touched(cover, _INDEX_ORDER)
+        if len(cells) > 1:
+            return int((self._cell_starts[cells + 1] - self._cell_starts[cells]).sum())
+        rows = self._rows_in(cells)
+        return int(ranges.holds(cover, healpix.nested_index(self._ra[rows], self._dec[rows])).sum())
+
+    def _rows_in(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
         return self._rows_by_cell[ranges.consecutive(self._cell_starts[cells], self._cell_starts[cells + 1])]
 
     def provenance(self) -> dict[str, str]:
@@ -75,7 +92,7 @@ class LocalCatalog:
 
     @cached_property
     def _digest(self) -> str:
-        """A checksum: it has to notice a changed file, not a forged one, and costs little beside the reading."""
+        """A checksum notices a changed file, which is all that is needed, and costs little."""
         with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             return f"crc32:{zlib.crc32(content):08x}:{len(content)}"
 

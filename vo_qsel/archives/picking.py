@@ -146,17 +146,17 @@ def _without_strays(survey: Survey, picks: Picks, short: set[str]) -> Picks:
 
 def _refuse_ambiguity(header: Header, picks: Picks, overrides: Mapping[str, str]) -> None:
     z = header.find("z")
-    if z and "model_i" in picks and folded(picks["model_i"].name) == "i":
-        if "model_z" not in picks and not {"model_z", "spec_z"} & overrides.keys():
-            raise InputError(
-                f"The column {z.name!r} stands beside {picks['model_i'].name!r} like a magnitude, but its values "
-                f"look like redshifts. Say which it is: --column spec_z={z.name} or --column model_z={z.name}. "
-                "If another column holds the z magnitude, give --column model_z=NAME."
-            )
+    is_bare = "model_i" in picks and folded(picks["model_i"].name) == "i"
+    if z and is_bare and "model_z" not in picks and not {"model_z", "spec_z"} & overrides.keys():
+        raise InputError(
+            f"The column {z.name!r} is named like the magnitudes beside it, but holds what look like "
+            f"redshifts. Say which it is: --column spec_z={z.name} or --column model_z={z.name}. "
+            "If another column holds the z magnitude, give --column model_z=NAME."
+        )
     capitals = [name for name in header.names if re.fullmatch(r"[UGRIZ]PMAG", name)]
     if capitals and not any(role.startswith("psf_") for role in (*picks, *overrides)):
         raise InputError(
-            f"The column {capitals[0]!r} has lost the letter case that tells VizieR's PSF magnitude (upmag) from "
-            "its Petrosian one (uPmag). If these are PSF magnitudes, give --column 'psf_{band}={BAND}PMAG'; "
-            "if not, --column 'psf_{band}='."
+            f"The column {capitals[0]!r} has lost the letter case that tells VizieR's PSF magnitude (upmag) "
+            "from its Petrosian one (uPmag). If these are PSF magnitudes, give "
+            "--column 'psf_{band}={BAND}PMAG'; if not, --column 'psf_{band}='."
         )

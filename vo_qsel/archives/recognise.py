@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from vo_qsel.archives.converting import convert, is_ab
 from vo_qsel.archives.picking import pick_survey
 from vo_qsel.archives.surveys import Survey, in_band, load_declared
 from vo_qsel.errors import InputError
-from vo_qsel.tables.columns import Header, Pick, Picks, as_text, sample_of
+from vo_qsel.tables.columns import Header, Pick, Picks, as_floats, as_text, is_text, sample_of
 from vo_qsel.tables.declared import declared_fields
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES, no_positions_error, pick_astrometry
+from vo_qsel.tables.positions import ASTROMETRIC_ROLES, named_pairs, no_positions_error, pick_astrometry
 
 _LONG_IDS = ("sdss_id", "spec_id", "gaia_id")
 _MEANINGFUL_ALONE = ("sdss_id", "spec_id", "spec_class", "spec_z", "spec_z_warning")
@@ -34,7 +35,8 @@ def recognise(table: pa.Table, overrides: Mapping[str, str] = {}, survey: Survey
     Parameters
     ----------
     overrides
-        ``{ours: theirs}``. Theirs may end in ``:UNIT``, or be empty to take no column; both may hold ``{band}``.
+        ``{ours: theirs}``. Theirs may end in ``:UNIT``, or be empty for no column.
+        Both may hold ``{band}``.
 
     Raises
     ------
@@ -57,6 +59,9 @@ def pick_columns(
     header = Header(table.schema)
     surveys = [survey] if survey else list(load_declared().values())
     overrides = expanded(overrides, surveys)
+    if survey and header.find("angDist") and (pairs := named_pairs(header)) and "ra" not in overrides:
+        # CDS XMatch puts the positions that were sent to it first, and the survey's own after them.
+        overrides = {role: pick.name for role, pick in pairs[-1].items()} | overrides
     picks = pick_astrometry(table, header, overrides)
     notes = []
     for each in surveys:
@@ -66,7 +71,7 @@ def pick_columns(
         if survey or (found | picks).keys() & set(each.measurements):
             notes += passed_over
         else:  # Names like "mode" and "designation" mean nothing without the survey's measurements.
-            found = {role: pick for role, pick in found.items() if _stands_alone(role, pick, overrides)}
+            found = {role: pick for role, pick in found.items() if _stands_alone(each, role, pick, overrides)}
         picks |= found
         if not survey:
             picks |= _pick_match_results(header, each, overrides)
@@ -77,12 +82,17 @@ def pick_columns(
             notes.append(
                 f"The ids in {picks.pop(role).name!r} have lost digits, as in a spreadsheet: not used."
             )
-    return picks, [*dict.fromkeys(notes), *_remarks(table, header, picks, surveys)]
+    return picks, [
+        *dict.fromkeys(notes),
+        *_remarks(table, header, picks, surveys),
+        *_non_numbers(table, picks),
+    ]
 
 
 def expanded(overrides: Mapping[str, str], surveys: Iterable[Survey]) -> dict[str, str]:
     """Overrides with ``{band}`` filled in and every role checked."""
-    roles, plain = [*ASTROMETRIC_ROLES], {}
+    roles = [*ASTROMETRIC_ROLES]
+    plain: dict[str, str] = {}
     for survey in surveys:
         roles += [*survey.roles, *_match_results(survey)]
         for key, name in overrides.items():
@@ -94,14 +104,14 @@ def expanded(overrides: Mapping[str, str], surveys: Iterable[Survey]) -> dict[st
         elif not any(in_band(key.lower(), band) in plain for band in ("u", "j", "w1") if "{" in key):
             close = get_close_matches(key.lower(), roles, n=4, cutoff=0.4)
             raise InputError(
-                f"In --column {key}={name}, {key!r} is none of our columns. Ours comes first, as in ra=RAJ2000. "
-                f"The nearest are: {', '.join(close or roles[:2])}."
+                f"In --column {key}={name}, {key!r} is none of our columns. "
+                f"Ours comes first, as in ra=RAJ2000. The nearest are: {', '.join(close or roles[:2])}."
             )
     return plain
 
 
-def _stands_alone(role: str, pick: Pick, overrides: Mapping[str, str]) -> bool:
-    return pick.name == role or role in overrides or role in _MEANINGFUL_ALONE
+def _stands_alone(survey: Survey, role: str, pick: Pick, overrides: Mapping[str, str]) -> bool:
+    return pick.name == role or role in overrides or (role in _MEANINGFUL_ALONE and not survey.whole)
 
 
 def _match_results(survey: Survey) -> list[str]:
@@ -141,8 +151,30 @@ def _remarks(table: pa.Table, header: Header, picks: Picks, surveys: list[Survey
             if (pick := picks.get(f"{band}_mag")) and is_ab(table, pick):
                 yield f"{pick.name!r} says that it is AB: {offset} was taken off to give {survey.system}."
     if (pick := picks.get("pmra")) and pick.unit == "arcsec/yr" and not header.pick(pick.name).unit:
-        yield f"The motions in {pick.name!r} were read as arcsec/yr. If wrong, give --column pmra={pick.name}:mas/yr."
+        yield (
+            f"The motions in {pick.name!r} were read as arcsec/yr. "
+            f"If that is wrong, give --column pmra={pick.name}:mas/yr, and likewise pmdec."
+        )
+    if "ra" in picks and (n_null := table[picks["ra"].name].null_count):
+        for ra, dec in ((pair["ra"].name, pair["dec"].name) for pair in named_pairs(header)):
+            if table[ra].null_count < n_null:
+                yield (
+                    f"{n_null:,} rows have no position in {picks['ra'].name!r}. More have one in {ra!r}: "
+                    f"to use that, give --column ra={ra} --column dec={dec}."
+                )
+                break
     for kind in ("psf", "model"):
         bands = [band for band in "ugriz" if f"{kind}_{band}" in picks]
         if 0 < len(bands) < 5:
             yield f"Only the bands {', '.join(bands)} were found for SDSS {kind} magnitudes."
+
+
+def _non_numbers(table: pa.Table, picks: Picks) -> Iterator[str]:
+    """Cells such as "<15.2" are read as missing, which the user should know."""
+    for role, pick in picks.items():
+        field = declared_fields().get(role)
+        is_measurement = field and field.type == pa.float32() and role != "epoch"
+        if is_measurement and is_text(table[pick.name].type):
+            cells = as_text(table[pick.name]).drop_null()
+            if len(odd := cells.filter(np.isnan(as_floats(cells)))):
+                yield f"{pick.name!r} has cells that are not numbers ({len(odd):,}), such as {str(odd[0])!r}."

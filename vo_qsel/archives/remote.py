@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 
-import numpy as np
 import pyarrow as pa
 
 from vo_qsel.archives.cones import Cones, covering
@@ -66,6 +65,9 @@ class RemoteCatalog:
         self._digests.add(_digest(rows))
         return rows.combine_chunks()
 
+    def count(self, region: Region) -> None:
+        return None
+
     def _in_first_schema(self, rows: pa.Table) -> pa.Table:
         layout = self._services.answered[0].layout(_CACHED)
         schema = convert(layout.sample.slice(0, 0), layout.picks, [self._survey]).schema
@@ -91,16 +93,8 @@ class RemoteCatalog:
 
     @property
     def notes(self) -> list[str]:
-        answered = self._services.answered
-        notes = [note for connection in answered for note in connection.layout(_CACHED).notes]
-        for connection, (error, _) in list(self._services.failures.items()):
-            others = [other.service for other in answered if other is not connection]
-            if connection.service.name and others:
-                stand_in = f"{others[0].name} ({others[0].release})"
-                notes.append(
-                    f"{self._survey.label} came from {stand_in}, as {connection.service.name} failed: {error}."
-                )
-        return notes
+        layouts = [connection.layout(_CACHED) for connection in self._services.answered]
+        return [*self._services.notes(), *(note for layout in layouts for note in layout.notes)]
 
     def provenance(self) -> dict[str, str]:
         services = [connection.service for connection in self._services.answered]
@@ -119,7 +113,7 @@ def _digest(rows: pa.Table) -> bytes:
         if pa.types.is_string(column.type):
             digest.update(repr(column.to_pylist()).encode())
         else:
-            digest.update(np.ascontiguousarray(column.fill_null(pa.scalar(0).cast(column.type)).to_numpy()))
+            digest.update(column.fill_null(pa.scalar(0).cast(column.type)).to_numpy().tobytes())
     return digest.digest()
 
 

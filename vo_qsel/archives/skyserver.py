@@ -1,7 +1,7 @@
 """SDSS's own SkyServer, which speaks T-SQL and answers in CSV.
 
-astroquery words the requests. The replies are read here, because it takes an error page for a table and cannot
-hold a large ``specObjID`` beside an empty one.
+astroquery words the requests. The replies are read here, because it takes an error page for a table and
+cannot hold a large ``specObjID`` beside an empty one.
 """
 
 import io
@@ -86,9 +86,15 @@ class SkyServerDialect:
         # astroquery's CrossID gives the nearest primary or every detection; rivals need every primary.
         cones = query.upload
         form = {
-            "uquery": query.text, "format": "csv", "searchtool": "CrossID", "searchType": "photo",
-            "photoScope": "allPrim", "photoUpType": "ra-dec", "firstcol": 0, "radius": f"{cones.radius_deg * 60:.6f}",
-        }  # fmt: skip
+            "uquery": query.text,
+            "format": "csv",
+            "searchtool": "CrossID",
+            "searchType": "photo",
+            "photoScope": "allPrim",
+            "photoUpType": "ra-dec",
+            "firstcol": 0,
+            "radius": f"{cones.radius_deg * 60:.6f}",
+        }
         lines = (f"{ra:.7f} {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True))
         upload = {"upload": ("positions.txt", "\n".join(["ra dec", *lines]))}
         return session.post(f"{folder}/X_Results.aspx", data=form, files=upload, stream=True)

@@ -11,8 +11,7 @@ from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import ArchiveError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky import healpix
-from vo_qsel.sky.matching import match
-from vo_qsel.sky.regions import Box, Cone
+from vo_qsel.sky.regions import Box, Cone, Patches
 from vo_qsel.tables.arrays import floats
 
 _NORTHERN_CAP = Box(120, 240, 0, 60)
@@ -81,6 +80,6 @@ def _by_field(sdss: Catalog, first: Catalog | None, classes: Sequence[str]) -> I
         rows = rows.filter(keep & (np.nan_to_num(floats(rows, "sdss_mode"), nan=1) == 1))
         if first and len(rows):
             radio = first.fetch(field, radius_arcsec)
-            positions = (floats(table, name) for table in (rows, radio) for name in ("ra", "dec"))
-            rows = rows.take(np.unique(match(*positions, radius_arcsec, "best1").left))
+            around = Patches(floats(radio, "ra"), floats(radio, "dec"), radius_arcsec / 3600)
+            rows = rows.filter(around.contains(floats(rows, "ra"), floats(rows, "dec")))
         yield rows

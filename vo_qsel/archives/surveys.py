@@ -162,7 +162,7 @@ def _merge(known: Declaration, added: Declaration, folder: Path) -> Declaration:
             services[name] = service
         else:
             new.append(service)
-    merged = known | added | {"services": [*new, *services.values()]}
+    merged: Declaration = known | added | {"services": [*new, *services.values()]}
     for key in ("names", "looks_like", "columns"):
         merged[key] = known.get(key, {}) | added.get(key, {})
     if added.get("footprint") not in (None, "", ALL_SKY):
@@ -175,7 +175,7 @@ def _merge(known: Declaration, added: Declaration, folder: Path) -> Declaration:
 
 
 def _survey(name: str, declaration: Declaration) -> Survey:
-    entries = {"name": name, "label": name, "prefix": name} | declaration
+    entries: Declaration = {"name": name, "label": name, "prefix": name} | declaration
     if not re.fullmatch(r"[a-z][a-z0-9_]*", entries["prefix"]):
         raise ValueError(f"[{name}] needs a prefix for its columns that starts with a lower-case letter")
     bands = entries.get("ab_offsets", {})

@@ -1,6 +1,7 @@
 """ADQL that VizieR, IRSA, HEASARC, ESA and DaCHS all accept, sent through pyvo."""
 
 import io
+import math
 import re
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -20,7 +21,9 @@ from vo_qsel.tables.writing import encode
 if TYPE_CHECKING:
     import requests
 
-_UPLOADED_CONES = 5000
+_UPLOADED_CONES = (250, 5000)
+_UPLOADED_AREA_DEG2 = 25
+"""Wide cones go in smaller batches, to end within a synchronous query's time limit."""
 _WRITTEN_CONES = 40
 _RESERVED = ("FIRST", "DATE", "SIZE", "DISTANCE", "POSITION", "VALUE", "YEAR")
 """ADQL's reserved words that catalogues use as column names."""
@@ -39,7 +42,10 @@ class TapDialect:
         return {role: pick for role, pick in found.items() if pick}
 
     def batch_size(self, radius_deg: float, by_upload: bool) -> int:
-        return _UPLOADED_CONES if by_upload else _WRITTEN_CONES
+        if not by_upload:
+            return _WRITTEN_CONES
+        fewest, most = _UPLOADED_CONES
+        return max(fewest, min(most, int(_UPLOADED_AREA_DEG2 / (math.pi * radius_deg**2))))
 
     def count(self, wanted: Wanted) -> Query:
         return self._query("COUNT(*) AS n", 1, wanted)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from vo_qsel import __version__
@@ -101,9 +101,9 @@ def _exchange(
     class TimedSession(requests.Session):
         """pyvo sets no time-out of its own."""
 
-        def send(self, request: requests.PreparedRequest, **options: object) -> requests.Response:
+        def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
             options["timeout"] = (min(_CONNECT_TIMEOUT_S, service.timeout_s), service.timeout_s)
-            return super().send(request, **options)  # type: ignore[arg-type]
+            return super().send(request, **options)
 
     deadline = time.monotonic() + service.timeout_s
     timed_out = ReplyError(f"no whole reply within {service.timeout_s:g} s", attempts=2)

@@ -1,4 +1,4 @@
-"""``check-archives`` and ``clear-cache``."""
+"""The ``check-archives`` command."""
 
 import click
 
@@ -8,8 +8,8 @@ import click
 def check_archives(names: tuple[str, ...]) -> None:
     """Try each survey's services and say what differs.
 
-    Every declared service is asked for one row, a small cone and, if it takes them, an upload. The exit status
-    is 1 if any service fails or differs from its declaration.
+    Every declared service is asked for one row, a small cone and, if it takes them, an upload. The exit
+    status is 1 if any service fails or differs from its declaration.
     """
     from vo_qsel.archives.checking import check
     from vo_qsel.archives.fallbacks import describe
@@ -32,12 +32,4 @@ def check_archives(names: tuple[str, ...]) -> None:
         raise SystemExit(1)
 
 
-@click.command("clear-cache")
-def clear_cache() -> None:
-    """Delete the cached archive replies. Runs and models stay."""
-    from vo_qsel.archives import cache
-
-    click.echo(f"Freed {cache.clear_cache() / 1e6:,.1f} MB.")
-
-
-COMMANDS: list[click.Command] = [check_archives, clear_cache]
+COMMANDS: list[click.Command] = [check_archives]

@@ -96,7 +96,7 @@ class Header:
 
     def nearest(self, name: str) -> str:
         """The name most like this one, or an empty string if none is."""
-        return next(iter(get_close_matches(name, self.names, n=1, cutoff=0.45)), "")
+        return next(iter(get_close_matches(name, self.names, n=1, cutoff=0.3)), "")
 
     def listing(self) -> str:
         more = len(self.names) - _LISTED_COLUMNS

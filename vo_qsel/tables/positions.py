@@ -29,12 +29,14 @@ _PAIRS = (
     ("ra", "dec"), ("ra", "de"), ("ra", "decl"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg"),
     ("RAJ2000", "DEJ2000"), ("_RAJ2000", "_DEJ2000"), ("RAJ2000", "DECJ2000"), ("_RA.icrs", "_DE.icrs"),
     ("ALPHA_J2000", "DELTA_J2000"), ("right_ascension", "declination"), ("alpha", "delta"),
+    ("RAdeg", "DECdeg"), ("ra_hours:h", "dec"), ("ra_hours:h", "dec_deg"), ("ra_hms", "dec_dms"),
 )  # fmt: skip
 _SPLIT = {
     "ra": "RAh", "ra_minutes": "RAm", "ra_seconds": "RAs",
     "dec_sign": "DE-", "dec": "DEd", "dec_minutes": "DEm", "dec_seconds": "DEs",
 }  # fmt: skip
 _OLD_EQUINOX = re.compile(r"(?<!\d)(1855|1875|1900|1950)(?!\d)")
+_OLD_FRAME = re.compile(r"FK4|equinox=(?!J?2000)", re.IGNORECASE)
 _NOT_A_POSITION = re.compile(r"err|sig|pm|^e_|unc|ivar|off|corr|delta|diff|^d_?(ra|de)", re.IGNORECASE)
 _SAME_SOURCE_DEG = 30 / 3600
 
@@ -111,11 +113,17 @@ def astrometry(table: pa.Table, overrides: Mapping[str, str] = {}) -> pa.Table:
 
 
 def no_positions_error(header: Header) -> InputError:
-    old = any(_OLD_EQUINOX.search(name) for name in header.names)
+    old = any(_is_precessed(header, name) for name in header.names)
     return InputError(
         f"No columns were recognised as {'ICRS or J2000 ' if old else ''}right ascension and declination. "
-        f"{header.listing()} Name them with --column ra=NAME --column dec=NAME."
+        f"{header.listing()} Name them with --column ra=NAME --column dec=NAME"
+        f"{', after converting those of another equinox' if old else ''}."
     )
+
+
+def _is_precessed(header: Header, name: str) -> bool:
+    """Whether a column's name or declared frame puts it in another equinox than J2000, up to degrees away."""
+    return bool(_OLD_EQUINOX.search(name) or _OLD_FRAME.search(header.infos[name].frame))
 
 
 def _pick_position(table: pa.Table, header: Header, overrides: Mapping[str, str]) -> Picks:
@@ -125,7 +133,7 @@ def _pick_position(table: pa.Table, header: Header, overrides: Mapping[str, str]
     pairs = _position_pairs(header)
     if given:  # The other half is the partner of the one named, never some unrelated column.
         ((role, pick),) = given.items()
-        pairs = [pair for pair in pairs + _alike_pairs(header) if pair[role].name == pick.name]
+        pairs = [pair for pair in pairs + named_pairs(header) if pair[role].name == pick.name]
         if not pairs:
             raise InputError(f"Only {role} was named. Give both: --column ra=NAME --column dec=NAME.")
         return pairs[0] | given
@@ -142,31 +150,38 @@ def _position_pairs(header: Header) -> list[Picks]:
 
     def by_ucd(ra_ucds: tuple[str, ...], dec_ucds: tuple[str, ...]) -> list[Picks]:
         ras, decs = (
-            [header.pick(name) for name in header.with_ucd(*ucds) if not _OLD_EQUINOX.search(name)]
+            [header.pick(name) for name in header.with_ucd(*ucds) if not _is_precessed(header, name)]
             for ucds in (ra_ucds, dec_ucds)
         )
         return [{"ra": ra, "dec": dec} for ra, dec in zip(ras, decs, strict=False)]
 
     if main := by_ucd(("pos.eq.ra;meta.main", "POS_EQ_RA_MAIN"), ("pos.eq.dec;meta.main", "POS_EQ_DEC_MAIN")):
         return main
-    for ra_name, dec_name in _PAIRS:
-        if (ra := header.find(ra_name)) and (dec := header.find(dec_name)):
-            return [{"ra": ra, "dec": dec}]
-    return by_ucd(("pos.eq.ra", "POS_EQ_RA"), ("pos.eq.dec", "POS_EQ_DEC"))
+    return _usual_pairs(header)[:1] or by_ucd(("pos.eq.ra", "POS_EQ_RA"), ("pos.eq.dec", "POS_EQ_DEC"))
+
+
+def named_pairs(header: Header) -> list[Picks]:
+    """Every pair of columns whose names make them a position, from left to right."""
+    pairs = {pair["ra"].name: pair for pair in _alike_pairs(header) + _usual_pairs(header)}
+    return [pairs[name] for name in header.names if name in pairs]
+
+
+def _usual_pairs(header: Header) -> list[Picks]:
+    found = ((header.find(ra_name), header.find(dec_name)) for ra_name, dec_name in _PAIRS)
+    return [{"ra": ra, "dec": dec} for ra, dec in found if ra and dec and not _is_precessed(header, ra.name)]
 
 
 def _alike_pairs(header: Header) -> list[Picks]:
     """Names that differ only in "ra" and "dec", such as ``target_ra`` and ``target_dec``."""
     pairs = []
     for name in header.names:
-        if _NOT_A_POSITION.search(name) or _OLD_EQUINOX.search(name):
+        if _NOT_A_POSITION.search(name) or _is_precessed(header, name):
             continue
         plain = folded(name)
         places = [place for place in range(len(plain)) if plain.startswith("ra", place)]
         partners = (plain[:at] + word + plain[at + 2 :] for at in places for word in ("dec", "de", "decl"))
         if dec := header.first(partners):
-            in_hours = plain.endswith(("rahours", "rahour", "rahr", "rah"))
-            pairs.append({"ra": header.pick(name, "h" if in_hours else ""), "dec": dec})
+            pairs.append({"ra": header.pick(name), "dec": dec})
     return pairs
 
 
@@ -177,8 +192,9 @@ def _check_agreement(table: pa.Table, pairs: list[Picks]) -> None:
         east = ((first.ra_deg - other.ra_deg + 180) % 360 - 180) * np.cos(np.radians(first.dec_deg))
         if (np.hypot(east, first.dec_deg - other.dec_deg) > _SAME_SOURCE_DEG).any():
             raise InputError(
-                f"Both {first.ra_name}, {first.dec_name} and {other.ra_name}, {other.dec_name} give positions, "
-                f"and they differ. Choose, as in --column ra={first.ra_name} --column dec={first.dec_name}."
+                f"Both {first.ra_name}, {first.dec_name} and {other.ra_name}, {other.dec_name} give "
+                "positions, and they differ. "
+                f"Choose, as in --column ra={first.ra_name} --column dec={first.dec_name}."
             )
 
 
@@ -192,7 +208,8 @@ def _read_degrees(table: pa.Table, picks: Picks, role: str) -> NDArray[np.floati
     if is_text(table[pick.name].type):
         # Text in "h:m:s" may still hold the odd decimal, which is degrees.
         scale = 1.0 if ":" in pick.unit else units.factor(pick.unit, "deg") or 1.0
-        return parse_degrees(table[pick.name], in_hours=role == "ra", decimal_scale=scale)
+        in_hours = role == "ra" and folded(pick.unit) != "dms"
+        return parse_degrees(table[pick.name], in_hours=in_hours, decimal_scale=scale)
     return numbers(table, role, pick, "deg")
 
 
@@ -201,8 +218,8 @@ def _read_position(table: pa.Table, picks: Picks) -> Positions:
     if len(ra) and not (ra.min() >= 0 and ra.max() < 360 and dec.min() >= -90 and dec.max() <= 90):
         if ((dec > 90) & (dec <= 360)).mean() > 0.25 and not (np.abs(ra) > 90).any():
             raise InputError(
-                f"The declinations in {picks['dec'].name!r} run past 90°, and the right ascensions do not. If "
-                f"they are swapped, say --column ra={picks['dec'].name} --column dec={picks['ra'].name}."
+                f"The declinations in {picks['dec'].name!r} run past 90°, unlike the right ascensions. "
+                f"If they are swapped, say --column ra={picks['dec'].name} --column dec={picks['ra'].name}."
             )
         usable = (ra >= -180) & (ra <= 360) & (np.abs(dec) <= 90)
         # A tiny negative angle rounds to 360 the first time.
@@ -235,7 +252,8 @@ def _is_what_it_seems(header: Header, role: str, pick: Pick) -> bool:
     if pa.types.is_nested(header.schema.field(pick.name).type):
         return False
     if role in ("pmra", "pmdec"):  # AllWISE's "motions" are mostly noise of several hundred mas/yr.
-        return not header.find("sigpmra") or bool(header.first(["pmra_error", "pmra_err"]))
+        is_allwise = header.find("sigpmra") and not header.first(["pmra_error", "pmra_err"])
+        return not is_allwise and units.factor(pick.unit, "mas/yr") is not None
     if folded(pick.name) == "mjd":  # Beside a plate number it dates the spectrum, not the position.
         return not header.find("plate")
     return role in ("epoch", "pos_err_angle") or units.factor(pick.unit, "arcsec") is not None
@@ -269,10 +287,9 @@ def read_astrometry(table: pa.Table, picks: Picks) -> dict[str, pa.Array]:
             cosigma * np.abs(cosigma) if "ra_dec_cosigma" in picks else read("ra_dec_corr") * east * north
         )
         columns |= error_columns(*_ellipse(east, north, np.nan_to_num(covariance)))
-    elif role := next((role for role in ("pos_err_major", "pos_err") if role in picks), None):
-        columns |= error_columns(
-            read(role, "arcsec"), read("pos_err_minor", "arcsec"), read("pos_err_angle", "deg")
-        )
+    elif "pos_err_major" in picks or "pos_err" in picks:
+        major = read("pos_err" if "pos_err" in picks else "pos_err_major", "arcsec")
+        columns |= error_columns(major, read("pos_err_minor", "arcsec"), read("pos_err_angle", "deg"))
     if "epoch" in picks:
         year = _julian_year(numbers(table, "epoch", picks["epoch"]))
         columns["epoch"] = kept_where(year.astype(np.float32), (year > 1800) & (year < 2200))

@@ -56,16 +56,16 @@ def _parts(seconds: float, decimals: int) -> tuple[int, str]:
     ticks = round(seconds * 10**decimals)
     minutes, ticks = divmod(ticks, 60 * 10**decimals)
     whole, minutes = divmod(minutes, 60)
-    return whole, f"{minutes:02d}:{ticks / 10**decimals:0{decimals + 3}.{decimals}f}"
+    return whole, f"{minutes:02d}:{ticks / 10**decimals:0{decimals + 3 if decimals else 2}.{decimals}f}"
 
 
-def format_ra(ra_deg: float) -> str:
+def format_ra(ra_deg: float, decimals: int = 2) -> str:
     """``hh:mm:ss.ss``"""
-    hours, rest = _parts(ra_deg % 360 * 240, 2)
+    hours, rest = _parts(ra_deg % 360 * 240, decimals)
     return f"{hours % 24:02d}:{rest}"
 
 
-def format_dec(dec_deg: float) -> str:
+def format_dec(dec_deg: float, decimals: int = 1) -> str:
     """``+dd:mm:ss.s``"""
-    degrees, rest = _parts(abs(dec_deg) * 3600, 1)
+    degrees, rest = _parts(abs(dec_deg) * 3600, decimals)
     return f"{'-' if dec_deg < 0 else '+'}{degrees:02d}:{rest}"

@@ -1,0 +1,90 @@
+"""Getting a region's rows, from a real TAP service and from a large file, beside pyvo and astropy.
+
+The rows are random. The TAP service is Debian's DaCHS, which needs root.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyvo
+from astropy import units
+from astropy.coordinates import SkyCoord
+from astropy.table import Table
+
+from benchmarks.harness import best_seconds, report
+from tests.archives import dachs
+from vo_qsel.archives.cache import cache_folder
+from vo_qsel.archives.catalogs import open_catalog
+from vo_qsel.sky.regions import Cone
+from vo_qsel.tables.writing import write_table
+
+
+def random_rows(n_rows: int, width_deg: float) -> pa.Table:
+    rng = np.random.default_rng(0)
+    columns = {
+        "objid": 1237652943176138869 + np.arange(n_rows),
+        "ra": 150 + width_deg * (rng.random(n_rows) - 0.5),
+        "dec": width_deg * (rng.random(n_rows) - 0.5),
+    }
+    for band in "ugriz":
+        for name, mean in (("psfmag", 20), ("psfmagerr", 0.05), ("extinction", 0.1)):
+            columns[f"{name}_{band}"] = (mean * rng.uniform(0.9, 1.1, n_rows)).astype(np.float32)
+    return pa.table(columns)
+
+
+def from_a_service() -> None:
+    cone = Cone(150, 0, 0.8)
+    query = (
+        "SELECT * FROM archives.sdss WHERE 1 = CONTAINS(POINT('ICRS', ra, dec), CIRCLE('ICRS', 150, 0, 0.8))"
+    )
+    counts = []
+    with dachs.running() as url:
+        dachs.load_table("archives", "sdss", random_rows(100_000, 2))
+
+        def ours() -> None:
+            counts.append(len(open_catalog("sdss", f"{url}/tap#archives.sdss").fetch(cone)))
+
+        def ours_afresh() -> None:
+            shutil.rmtree(cache_folder(), ignore_errors=True)
+            ours()
+
+        def peer() -> None:
+            counts.append(len(pyvo.dal.TAPService(f"{url}/tap").run_sync(query, maxrec=10**6).to_table()))
+
+        peer_s = best_seconds(peer, 2)
+        work = f"Fetch a cone of {counts[0]:,} rows from DaCHS"
+        report(work, best_seconds(ours_afresh, 2), "pyvo", peer_s, "ours also counts and caches the rows")
+        report(f"{work}, again", best_seconds(ours), "pyvo", peer_s, "from the cache")
+    assert len(set(counts)) == 1, counts
+
+
+def from_a_file(path: Path) -> None:
+    write_table(random_rows(2_000_000, 10), path)
+    counts = []
+
+    def ours() -> None:
+        counts.append(len(open_catalog("sdss", str(path)).fetch(Cone(150, 0, 3))))
+
+    def peer() -> None:
+        table = Table.read(path)
+        distances = SkyCoord(table["ra"], table["dec"], unit="deg").separation(SkyCoord(150, 0, unit="deg"))
+        counts.append(len(table[distances <= 3 * units.deg]))
+
+    work = "Read and recognise 2M rows of FITS, and cut out a cone"
+    report(work, best_seconds(ours), "astropy", best_seconds(peer))
+    assert counts[-1] <= counts[0] < 1.01 * counts[-1], counts
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["VO_QSEL_HOME"] = folder
+        from_a_file(Path(folder) / "sdss.fits")
+        from_a_service()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""``select`` gives the same candidates whether a field's rows come from files or over HTTP."""
+
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from tests.archives import dachs
+from vo_qsel.archives.catalogs import open_catalog
+from vo_qsel.archives.checking import check
+from vo_qsel.archives.surveys import survey_named
+from vo_qsel.cli.main import main
+from vo_qsel.sky.regions import Patches
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.reading import read_table
+
+IRSA_NAMES = {
+    "RAJ2000": "ra",
+    "DEJ2000": "dec",
+    "errMaj": "err_maj",
+    "errMin": "err_min",
+    "errPA": "err_ang",
+    "JD": "jdate",
+    "2MASS": "designation",
+    "Qflg": "ph_qual",
+    "Jmag": "j_m",
+    "Hmag": "h_m",
+    "Kmag": "k_m",
+    "e_Jmag": "j_msigcom",
+    "e_Hmag": "h_msigcom",
+    "e_Kmag": "k_msigcom",
+}
+
+
+@pytest.fixture
+def files(shared_data):
+    return {survey: shared_data / "fields" / f"field0830_{survey}.vot" for survey in ("sdss", "2mass")}
+
+
+@pytest.fixture
+def field(files):
+    sdss, twomass = (read_table(path) for path in files.values())
+    return sdss.set_column(7, "cl", sdss["cl"].cast("int16")), twomass
+
+
+@pytest.fixture
+def select(tmp_path):
+    def run(locations, *options):
+        output = tmp_path / "candidates.parquet"
+        catalogs = [word for pair in locations.items() for word in ("--catalog", "{}={}".format(*pair))]
+        arguments = ["select", "--cone", "127.5", "1.5", "0.2333", "--min-p", "0.01", "-o", str(output)]
+        result = CliRunner().invoke(main, [*arguments, *catalogs, *options])
+        assert result.exit_code == 0, result.output
+        return read_table(output).to_pydict()
+
+    return run
+
+
+def assert_same_candidates(found, expected):
+    assert len(expected["ra"]) > 10
+    assert found.keys() == expected.keys()
+    assert found == expected
+
+
+def test_a_tap_service_gives_the_candidates_that_the_files_give(archives, files, field, select):
+    vizier = archives["VizieR"]
+    vizier.tables['"V/154/sdss16"'], vizier.tables['"II/246/out"'] = field
+    vizier.row_cap, vizier.faults = 4000, [None, "503", None, "cut", None, "html"]
+    locations = dict.fromkeys(files, vizier.url)
+    expected = select(files, "--offline")
+
+    assert_same_candidates(select(locations), expected)
+    n_requests = archives.n_requests
+    assert_same_candidates(select(locations, "--offline"), expected)
+    assert archives.n_requests == n_requests
+
+
+def test_a_survey_that_cannot_be_had_fails_the_run_and_stores_nothing(archives, files):
+    archives["IRSA"].always = archives["VizieR"].always = "503"
+    arguments = [
+        "select",
+        "--cone",
+        "127.5",
+        "1.5",
+        "0.1",
+        "--catalog",
+        f"sdss={files['sdss']}",
+        "--name",
+        "mine",
+    ]
+    failed = CliRunner().invoke(main, arguments)
+    assert failed.exit_code == 1
+    assert "--without 2mass" in failed.output
+    assert (
+        CliRunner().invoke(main, [*arguments, "--without", "2mass"]).exit_code == 0
+    )  # The name is still free.
+
+
+def test_real_dachs_gives_the_candidates_that_the_files_give(require, files, field, select):
+    require("dachs")
+    sdss, twomass = field
+    expected = select(files, "--offline")
+    with dachs.running() as url:
+        dachs.load_table("field0830", "sdss", sdss, ("RA_ICRS", "DE_ICRS"))
+        dachs.load_table("public", "fp_psc", twomass.select(list(IRSA_NAMES)).rename_columns(IRSA_NAMES))
+
+        assert_same_candidates(select({"sdss": f"{url}/tap#field0830.sdss", "2mass": f"{url}/tap"}), expected)
+
+        positions = Patches(floats(twomass, "RAJ2000")[::7], floats(twomass, "DEJ2000")[::7], 0.5 / 3600)
+        assert len(open_catalog("2mass", f"{url}/tap").fetch(positions)) == len(positions.ra)
+
+        survey = survey_named("2mass")
+        verdict = check(survey, replace(survey.services[0], url=f"{url}/tap"))
+        assert (verdict.works, verdict.differences) == (True, [])  # So the upload, too, was taken.
