@@ -9,6 +9,7 @@ from vo_qsel.archives.recognise import recognise
 from vo_qsel.archives.surveys import load_surveys
 from vo_qsel.errors import InputError
 from vo_qsel.tables.declared import declared_table
+from vo_qsel.tables.reading import read_bytes
 
 
 def bands(template, value=19.0, letters="ugriz"):
@@ -189,3 +190,23 @@ def test_cells_that_are_no_numbers_are_missing_and_reported():
     sources, _, notes = recognise(pa.table({"Jmag": ["15.5", "<16.2", " ", "−1.5"]}))
     assert sources["j_mag"].to_pylist() == [15.5, None, None, -1.5]
     assert notes == ["'Jmag' has cells that are not numbers (1), such as '<16.2'."]
+
+
+def test_an_unreadable_cell_costs_neither_its_column_nor_passes_for_a_non_detection():
+    columns = {band: ["19", "#N/A!"] for band in "ugriz"} | {
+        "Fpeak": ["2", "1,234.5"],
+        "first_covered": [1, 1],
+    }
+    sources = recognise(pa.table(columns)).sources
+    assert sources["model_z"].to_pylist() == [19, None]
+    assert sources["first_status"].to_pylist() == ["matched", "coverage_unknown"]
+
+
+def test_a_redshift_and_its_error_are_no_photometry():
+    row = row_of(bands("psfMag_{0}") | {"z_sdss": [2.5], "z_err": [0.001]})
+    assert row.keys() - {f"psf_{band}" for band in "ugriz"} == {"spec_z"}
+
+
+def test_two_columns_named_z_are_told_apart():
+    row = recognise(read_bytes(b"z,u,g,r,i,z\n2.5,19,19,19,19,18\n")).sources.to_pylist()[0]
+    assert (row["model_z"], row["spec_z"]) == (18, 2.5)

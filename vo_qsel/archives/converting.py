@@ -17,6 +17,7 @@ from vo_qsel.tables.columns import (
     as_floats,
     as_text,
     is_text,
+    is_unreadable,
     kept_where,
     numbers,
     only_matching,
@@ -179,6 +180,8 @@ def _status(table: pa.Table, picks: Picks, survey: Survey, columns: dict[str, Co
     is_matched = np.zeros(len(table), bool)
     for role in survey.measurements:
         is_matched |= ~np.isnan(_floats(columns, role, len(table)))
+        if role in picks:  # A cell that cannot be read is no evidence that nothing was there.
+            searched = pc.if_else(is_unreadable(values_of(table, picks[role])), None, searched)
     unsearched = "not_asked" if survey.footprint else "not_covered"
     unmatched = pc.if_else(searched, "not_detected", unsearched).fill_null("coverage_unknown")
     return pc.if_else(pa.array(is_matched), "matched", unmatched)

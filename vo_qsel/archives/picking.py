@@ -54,7 +54,7 @@ def pick_survey(
     notes = [
         f"{name!r} was not taken as {role}: its values do not look like that."
         for role, name in passed_over.items()
-        if role not in picks and name not in used
+        if role not in picks and name not in used and folded(name) not in ("name", "designation")
     ]
     return picks, notes
 
@@ -105,7 +105,7 @@ def _in_band(header: Header, survey: Survey, role: str, pick: Pick) -> Pick:
 
 def _holds(table: pa.Table, survey: Survey, role: str, pick: Pick, is_short: bool) -> bool:
     """Whether the values are what the name suggests. A column of nulls is given the benefit of the doubt."""
-    is_magnitude = bool(_MAGNITUDE.match(role)) and (is_short or folded(pick.name) == "z1")
+    is_magnitude = is_short and bool(_MAGNITUDE.match(role))
     if not (is_magnitude or role == "spec_z" or role in survey.looks_like):
         return True
     sample = sample_of(table, pick)
@@ -124,7 +124,9 @@ def _holds(table: pa.Table, survey: Survey, role: str, pick: Pick, is_short: boo
         fits = np.array([bool(pattern.fullmatch(text)) for text in texts if text not in (None, "0", "-9999")])
     else:
         values = as_floats(sample)
-        values = values[~((values <= -9) | (values >= 99))]
+        if len(values) and np.isnan(values).all():
+            return False
+        values = values[(values > -9) & (values < 99)]
         low, high = _RANGES.get(role, (-5, 50))
         fits = (values > low) & (values < high)
     return not len(fits) or bool(fits.mean() >= _MOST)

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from vo_qsel.archives.converting import convert, is_ab
 from vo_qsel.archives.picking import pick_survey
 from vo_qsel.archives.surveys import Survey, in_band, load_declared
 from vo_qsel.errors import InputError
-from vo_qsel.tables.columns import Header, Pick, Picks, as_floats, as_text, is_text, sample_of
+from vo_qsel.tables.columns import Header, Pick, Picks, as_text, is_text, is_unreadable, sample_of
 from vo_qsel.tables.declared import declared_fields
 from vo_qsel.tables.positions import ASTROMETRIC_ROLES, named_pairs, no_positions_error, pick_astrometry
 
@@ -173,8 +172,7 @@ def _non_numbers(table: pa.Table, picks: Picks) -> Iterator[str]:
     """Cells such as "<15.2" are read as missing, which the user should know."""
     for role, pick in picks.items():
         field = declared_fields().get(role)
-        is_measurement = field and field.type == pa.float32() and role != "epoch"
-        if is_measurement and is_text(table[pick.name].type):
-            cells = as_text(table[pick.name]).drop_null()
-            if len(odd := cells.filter(np.isnan(as_floats(cells)))):
+        if field and field.type == pa.float32() and role != "epoch" and is_text(table[pick.name].type):
+            odd = table[pick.name].filter(is_unreadable(table[pick.name]))
+            if len(odd):
                 yield f"{pick.name!r} has cells that are not numbers ({len(odd):,}), such as {str(odd[0])!r}."

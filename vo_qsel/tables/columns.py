@@ -14,7 +14,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.tables import units
 from vo_qsel.tables.metadata import ColumnInfo
 
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _SAMPLE_ROWS = 1000
 _LISTED_COLUMNS = 60
@@ -139,8 +139,16 @@ def only_matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 def as_floats(column: pa.ChunkedArray, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
     """Values, possibly read-only, with NaN for null and for text that is not a number."""
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        column = only_matching(pc.replace_substring(as_text(column), "−", "-"), NUMBER)
+        text = pc.replace_substring(pc.utf8_normalize(as_text(column), "NFKC"), "−", "-")
+        column = only_matching(text, _NUMBER)
     return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+
+
+def is_unreadable(column: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Which cells hold text that is neither blank nor a number."""
+    if not is_text(column.type):
+        return np.zeros(len(column), bool)
+    return np.isnan(as_floats(column)) & as_text(column).is_valid().to_numpy()
 
 
 def numbers(
