@@ -54,6 +54,10 @@ def reading(what: str) -> Iterator[None]:
         raise InputError(f"Cannot read {what}: {reason}.") from error
 
 
+def too_large(max_bytes: int) -> LimitError:
+    return LimitError(f"it unpacks to more than {max_bytes >> 20} MB. Send fewer rows or columns.")
+
+
 def check_width(n_columns: int) -> None:
     if n_columns > MAX_COLUMNS:
         raise LimitError(f"it has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some out.")

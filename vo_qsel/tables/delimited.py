@@ -11,20 +11,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import Contents, assembled, check_width, each
+from vo_qsel.tables.assembly import Contents, assembled, check_width, each, too_large
 from vo_qsel.tables.buffers import cut
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.text_cells import holds, inferred, uses_decimal_comma
 from vo_qsel.tables.text_layout import WHITESPACE, find_layout
 
 _BLOCK_BYTES = 2 << 20
+_SPREADSHEET_ERROR = "^#(N/A|[A-Z/0]+[!?])$"
 _ANYTHING = re.compile(rb"\S")
 
 
-def read_delimited(data: Contents) -> pa.Table:
+def read_delimited(data: Contents, max_bytes: int | None = None) -> pa.Table:
     """A text table with nothing declared: its layout and its columns' types are worked out."""
     layout = find_layout(data)
-    cells = iter(split_cells(data, layout.start, layout.separator, sum(layout.spans)))
+    cells = iter(split_cells(data, layout.start, layout.separator, sum(layout.spans), max_bytes))
     texts = [
         next(cells) if span == 1 else pc.binary_join_element_wise(*(next(cells) for _ in range(span)), " ")
         for span in layout.spans
@@ -44,32 +45,39 @@ def read_delimited(data: Contents) -> pa.Table:
 
 
 def _only_rows(texts: list[pa.ChunkedArray], names: list[str]) -> list[pa.ChunkedArray]:
-    """Drop empty rows, the header where joined files repeat it, and comments among numbers."""
+    """Drop empty rows, ruled lines, the header where joined files repeat it, and comments among numbers."""
     if len(texts) == 1:
         return texts
     first = pc.ascii_trim_whitespace(texts[0]).fill_null("")
-    is_comment = pc.starts_with(first, "#")
-    if pc.any(is_comment).as_py():
+    may_be_header = pc.or_(pc.equal(first, names[0]), pc.equal(first, ""))
+    suspects = np.flatnonzero(pc.or_(may_be_header, pc.starts_with(first, "===")).to_numpy())
+    is_unwanted = np.zeros(len(first), bool)
+    if len(suspects):
+        cells = (pc.ascii_trim(column.take(suspects), " \t=").fill_null("") for column in texts)
+        lines = pc.binary_join_element_wise(*cells, "\n")
+        is_unwanted[suspects] = pc.is_in(
+            lines, pa.array(["\n".join(names), "\n" * (len(names) - 1)])
+        ).to_numpy()
+    if holds(first, b"#"):
         is_comment = pc.and_not(
-            is_comment, pc.match_substring_regex(first, "^#[A-Z]{3}|^#N/A")
-        )  # #REF! is a cell
-        others = first.filter(pc.invert(is_comment))
-        if not len(others) or inferred(others).type == pa.string():  # then #12 may be a name
-            is_comment = pc.xor(is_comment, is_comment)
-    unwanted = is_comment
-    for words in ([""] * len(names), names):
-        is_same = pc.equal(first, words[0])
-        for cells, word in zip(texts[1:], words[1:], strict=True):
-            if not pc.any(is_same).as_py():
-                break
-            is_same = pc.and_(is_same, pc.equal(pc.ascii_trim_whitespace(cells).fill_null(""), word))
-        unwanted = pc.or_(unwanted, is_same)
-    return [cells.filter(pc.invert(unwanted)) for cells in texts] if pc.any(unwanted).as_py() else texts
+            pc.starts_with(first, "#"), pc.match_substring_regex(first, _SPREADSHEET_ERROR)
+        )
+        others = first.filter(pc.invert(pc.or_(is_comment, pa.array(is_unwanted))))
+        if len(others) and inferred(others).type != pa.string():  # among text, #12 may be a name
+            is_unwanted |= is_comment.to_numpy()
+    return [cells.filter(pa.array(~is_unwanted)) for cells in texts] if is_unwanted.any() else texts
 
 
-def split_cells(data: Contents, start: int, separator: str, width: int) -> list[pa.ChunkedArray]:
+def split_cells(
+    data: Contents, start: int, separator: str, width: int, max_bytes: int | None
+) -> list[pa.ChunkedArray]:
     """The text of each column, from byte ``start`` on, without blank lines. An empty cell is null."""
-    if separator == WHITESPACE:
+    # One byte of a file can be a cell, which takes eight in memory.
+    if max_bytes is not None and 8 * len(data) > max_bytes:
+        n_lines = max(map(data[start:].count, (b"\n", b"\r")))
+        if 8 * width * n_lines > max_bytes:
+            raise too_large(max_bytes)
+    if separator == WHITESPACE and not _is_single_spaced(data, start):
         return _split_on_whitespace(data, start, width)
     if not _ANYTHING.search(data, start):
         return [pa.chunked_array([[]], pa.string())] * width
@@ -79,7 +87,9 @@ def split_cells(data: Contents, start: int, separator: str, width: int) -> list[
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
         is_one_line = "\n" not in row.text and "\r" not in row.text
-        if not row.text.strip(f" \t\x1a{separator}") or (row.text.lstrip().startswith("#") and is_one_line):
+        if not row.text.strip(f" \t\x1a-=+{separator}") or (
+            row.text.lstrip().startswith("#") and is_one_line
+        ):
             return "skip"
         wrong.append(row)
         return "error"
@@ -110,6 +120,17 @@ def split_cells(data: Contents, start: int, separator: str, width: int) -> list[
     if has_quotes and any(holds(cells, b"\r\n") for cells in columns):
         _check_quotes(data, start, separator)
     return columns
+
+
+def _is_single_spaced(data: Contents, start: int) -> bool:
+    """Whether exactly one space parts the cells, as programs write them. Then it is a separator like any other."""
+    text = np.frombuffer(data, np.uint8, offset=start)
+    for first in range(0, len(text), _BLOCK_BYTES):
+        block = text[first : first + _BLOCK_BYTES + 1]
+        is_space, is_blank = block == ord(" "), block <= ord(" ")
+        if (is_space[1:] & is_blank[:-1] | is_space[:-1] & is_blank[1:]).any() or (block == ord("\t")).any():
+            return False
+    return b" " not in (data[start : start + 1], data[-1:])
 
 
 def _check_quotes(data: Contents, start: int, separator: str) -> None:

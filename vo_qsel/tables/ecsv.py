@@ -19,7 +19,7 @@ _HEAD = re.compile(rb"(?:\xef\xbb\xbf)?((?:#[^\n]*+\n|\s*?\n)++)([^\n]*+)")
 _NUMERIC = re.compile(r"(bool|u?int(?:8|16|32|64)|float(?:32|64))(?:\[([0-9a-z, ]*)\])?")
 
 
-def read_ecsv(data: Contents) -> pa.Table:
+def read_ecsv(data: Contents, max_bytes: int | None = None) -> pa.Table:
     head = _HEAD.match(data, 0, HEAD_BYTES)
     if not head or head.end() == HEAD_BYTES:
         raise LimitError(f"its ECSV header does not end within {HEAD_BYTES >> 20} MB.")
@@ -34,7 +34,7 @@ def read_ecsv(data: Contents) -> pa.Table:
     names = [_text(entry, "name") for entry in entries]
     if separator not in (" ", ",") or len(split_line(head[2].decode().strip(), separator)) != len(names):
         raise InputError("the line of names does not agree with its ECSV header. Save it again.")
-    cells = split_cells(data, head.end(), separator, len(names))
+    cells = split_cells(data, head.end(), separator, len(names), max_bytes)
     columns = each(lambda pair: _typed(*pair), list(zip(entries, cells, strict=True)), len(data))
     infos = [
         ColumnInfo(

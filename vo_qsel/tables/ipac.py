@@ -22,14 +22,17 @@ _TYPES |= {"real": pa.float64(), "char": pa.string(), "date": pa.string()}
 
 
 def is_ipac(data: Contents) -> bool:
-    """Whether a header of bars comes first, with rows that have none, unlike a table drawn with bars."""
+    """Whether names between bars are followed by types or by plain rows, unlike in a table drawn with bars."""
     head = _HEAD.match(data)
-    return (
-        head is not None
-        and head[2].count(b"|") > 1
-        and data[head.end() : head.end() + 1] != b"|"
-        and (bool(head[1].strip()) or b"---" not in head[2].partition(b"\n")[2])
-    )
+    if head is None or head[2].count(b"|") < 2:
+        return False
+    second_line = b"".join(head[2].splitlines()[1:2]).decode()
+    return all(_arrow_type(word) is not None for word in second_line.replace("|", " ").split())
+
+
+def _arrow_type(stated: str) -> pa.DataType | None:
+    stated = stated.strip(" -").lower()
+    return next((kind for word, kind in _TYPES.items() if stated and word.startswith(stated)), None)
 
 
 def read_ipac(data: Contents) -> pa.Table:
@@ -47,6 +50,9 @@ def read_ipac(data: Contents) -> pa.Table:
     lines = lines.filter(
         pc.and_not(pc.not_equal(pc.ascii_trim_whitespace(lines), ""), pc.starts_with(lines, "\\"))
     )
+    is_cut = len(lines) and data[-1:] != b"\n" and len(lines[-1].as_py()) <= spans[-1][0] + 1
+    if is_cut or len(lines) * len(spans) > len(data):
+        raise InputError("its rows are shorter than its header, so it is cut short. Fetch or save it again.")
     in_bytes = all(map(is_ascii, lines.chunks))
 
     def between(start: int, stop: int) -> pa.ChunkedArray:
@@ -62,9 +68,7 @@ def read_ipac(data: Contents) -> pa.Table:
             if (row := pc.index(pc.equal(between(bar, bar + 1), ""), False).as_py()) >= 0:
                 raise InputError(f"row {row + 1} runs over the edge of column {names[index]!r}. Line it up.")
         cells = blanked(between(left + 1, right), {"", nulls[index] or "null"})
-        stated = types[index].strip("-").lower()
-        arrow_type = next((kind for word, kind in _TYPES.items() if stated and word.startswith(stated)), None)
-        if arrow_type is None:
+        if (arrow_type := _arrow_type(types[index])) is None:
             return inferred(cells)
         return cells if arrow_type == pa.string() else declared(cells, arrow_type, names[index])
 

@@ -10,6 +10,9 @@ from vo_qsel.errors import InputError
 FORMAT_VERSION = 1
 """Stamped on the metadata that we keep in Parquet and FITS files."""
 
+SIMULATED = "These rows are simulated. There are no such objects on the sky."
+"""A simulated table has this under ``simulated`` in its provenance."""
+
 _TABLE_KEY = b"vo_qsel"
 
 

@@ -8,14 +8,14 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vo_qsel.errors import LimitError
-from vo_qsel.tables.assembly import Contents
+from vo_qsel.tables.assembly import Contents, check_width
 from vo_qsel.tables.buffers import without_nan
 from vo_qsel.tables.layout import Source, parts_of
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
+from vo_qsel.tables.parquet_apart import read_apart
 from vo_qsel.tables.plain import element_type, ordinary_type, plain, plain_type
-from vo_qsel.tables.votable_reader import read_votable
+from vo_qsel.tables.votable_reader import parse_votable
 from vo_qsel.tables.votable_writer import votable_without_rows
 
 ROW_GROUP_ROWS = 131_072
@@ -64,46 +64,30 @@ class _Drain(io.BytesIO):
 
 
 def read_parquet(data: Contents, max_bytes: int | None = None) -> pa.Table:
-    """A Parquet file's table, from its bytes; refused if it would take more than ``max_bytes``."""
+    """A Parquet file's table. With ``max_bytes``, the file is not trusted, and may unpack to no more."""
+    if max_bytes is not None:
+        table = read_apart(bytes(data), max_bytes)
+        return _tidied(table, _schema(table.schema, table.schema.metadata))
     file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
-    return _tidied(file.read() if max_bytes is None else _read_within(file, max_bytes), _schema(file))
+    return _tidied(file.read(), _schema(file.schema_arrow, file.metadata.metadata))
 
 
 def parquet_batches(opened: BinaryIO, batch_rows: int) -> Iterator[pa.Table]:
     """An empty table with the file's columns, then its rows."""
     with pq.ParquetFile(opened, pre_buffer=False, buffer_size=1 << 20) as file:
-        schema = _schema(file)
+        schema = _schema(file.schema_arrow, file.metadata.metadata)
         yield pa.Table.from_batches([], schema)
         for batch in file.iter_batches(batch_rows):
             yield _tidied(pa.Table.from_batches([batch]), schema)
 
 
-def _read_within(file: pq.ParquetFile, max_bytes: int) -> pa.Table:
-    """A few bytes of Parquet can stand for any number of rows, or for a long text repeated in each."""
-    too_large = LimitError(f"it unpacks to more than {max_bytes >> 20} MB. Send fewer rows or columns.")
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    if sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks) > max_bytes:
-        raise too_large
-    longest_text = max(
-        (c.total_uncompressed_size for c in chunks if "BYTE_ARRAY" in c.physical_type), default=1
-    )
-    batches, size = [], 0
-    for batch in file.iter_batches(min(max(max_bytes // max(longest_text, 1), 1), 65_536), use_threads=False):
-        if (size := size + batch.nbytes) > max_bytes:
-            raise too_large
-        batch.validate(full=True)
-        batches.append(batch)
-    return pa.Table.from_batches(batches, file.schema_arrow).combine_chunks()
-
-
-def _schema(file: pq.ParquetFile) -> pa.Schema:
+def _schema(schema: pa.Schema, file_metadata: dict[bytes, bytes] | None) -> pa.Schema:
     """The file's columns, with categories as their values, and with what it says of them."""
-    schema = file.schema_arrow
+    check_width(len(schema))
     info, fields = TableInfo.of(schema), list(schema)
-    embedded = (file.metadata.metadata or {}).get(_VOPARQUET)
+    embedded = (file_metadata or {}).get(_VOPARQUET)
     if embedded and not any(ColumnInfo.of(field) != ColumnInfo() for field in fields):
-        described = read_votable(embedded).table
+        described = parse_votable(embedded).table
         if described is not None and described.schema.names == schema.names:
             info = info if info != TableInfo() else TableInfo.of(described.schema)
             fields = [
@@ -120,6 +104,7 @@ def _schema(file: pq.ParquetFile) -> pa.Schema:
 
 
 def _tidied(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    table.validate(full=True)  # Arrow's reader does not check that text is UTF-8
     return pa.Table.from_arrays(
         [without_nan(column.cast(kind)) for column, kind in zip(table.columns, schema.types, strict=True)],
         schema=schema,

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables.assembly import Contents, check_width, reading
+from vo_qsel.errors import InputError
+from vo_qsel.tables.assembly import Contents, check_width, reading, too_large
 from vo_qsel.tables.fits_reader import FitsTable
 from vo_qsel.tables.metadata import TableInfo
 
 MAX_UNPACKED_BYTES = 1 << 30
-"""The most that an upload may grow to when gzip or Parquet's compression is undone."""
+"""The most that an upload may grow to when it is decompressed, and again when its cells are read."""
 
 _FITS, _PARQUET, _GZIP = b"SIMPLE  =", b"PAR1", b"\x1f\x8b"
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<[?!A-Za-z]|\xff\xfe<\0|\xfe\xff\0<")
@@ -111,14 +111,14 @@ def _parsed(data: Contents, max_bytes: int | None) -> pa.Table:
     if _ECSV.match(head):
         from vo_qsel.tables.ecsv import read_ecsv
 
-        return read_ecsv(data)
+        return read_ecsv(data, max_bytes)
     for magic, kind in _NOT_READ.items():
         if head.startswith(magic):
             raise InputError(f"it is {kind}.")
     from vo_qsel.tables.delimited import read_delimited
     from vo_qsel.tables.ipac import is_ipac, read_ipac
 
-    return read_ipac(data) if is_ipac(data) else read_delimited(data)
+    return read_ipac(data) if is_ipac(data) else read_delimited(data, max_bytes)
 
 
 def _unpacked(data: Contents, max_bytes: int | None) -> bytes:
@@ -129,7 +129,7 @@ def _unpacked(data: Contents, max_bytes: int | None) -> bytes:
         while block := file.read(1 << 22):
             unpacked.write(block)
             if max_bytes is not None and unpacked.tell() > max_bytes:
-                raise LimitError(f"it unpacks to more than {max_bytes >> 20} MB. Send fewer rows or columns.")
+                raise too_large(max_bytes)
     return unpacked.getvalue()
 
 

@@ -76,7 +76,7 @@ def find_layout(data: Contents) -> TextLayout:
         if len(words) == len(spans) and _is_units(words):
             units, end = [re.sub(r"^[\[(](.*)[\])]$|^-+$", r"\1", word) for word in words], below.end
     rule = _RULE_BELOW.match(data, end)
-    return TextLayout(separator, rule.end() if rule else end, cells[: len(spans)], units, spans)
+    return TextLayout(separator, rule.end() if rule else end, [*cells, ""][: len(spans)], units, spans)
 
 
 def _first_lines(data: Contents) -> tuple[list[_Line], list[_Line]]:
@@ -186,7 +186,8 @@ class _Sample:
             for index in range(len(cells) - 1):
                 if _RIGHT_ASCENSION.fullmatch(cells[index]) and _DECLINATION.fullmatch(cells[index + 1]):
                     return [3 if place in (index, index + 1) else 1 for place in range(len(cells))]
-        fits = len(cells) >= self.width and not any(cells[self.width :])
+        is_short = any(any(row[len(cells) :]) for _, row in self.rows if len(row) == self.width)
+        fits = len(cells) >= self.width - 1 and not is_short and not any(cells[self.width :])
         return [1] * self.width if fits and any(cells) else None
 
     def _is_title(self, line: _Line, cells: list[str]) -> bool:

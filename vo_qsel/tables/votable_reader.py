@@ -72,6 +72,7 @@ def parse_votable(data: Contents) -> VOTable:
     elements = list(_tables_in(root))
     if len(elements) > MAX_TABLES:
         raise LimitError(f"it holds {len(elements):,} tables, and the limit is {MAX_TABLES:,}.")
+    check_width(max(sum(len(element.findall("FIELD")) for element in elements), 1))
     tables = [_table(element, frames, lifted) for element in elements]
     if tables:
         info = replace(TableInfo.of(tables[0].schema), provenance=_provenance(root, elements[0]))

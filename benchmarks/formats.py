@@ -1,0 +1,118 @@
+"""Reading and writing a million rows of 15 columns, beside astropy and STILTS.
+
+astropy's VOTable code takes time in proportion to the rows, and over a minute to write these. Unless
+``--full`` is given, it gets a twentieth of them and its time is multiplied by twenty.
+"""
+
+import argparse
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from astropy.table import Table
+
+from benchmarks.harness import best_seconds, report, run_process
+from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.formats import format_named
+from vo_qsel.tables.reading import read_table
+from vo_qsel.tables.writing import encode, write_table
+
+# Our format, with astropy's arguments for writing it and STILTS's name for it.
+PEERS = {
+    "votable": ({"format": "votable", "tabledata_format": "binary2"}, "votable-binary2-inline"),
+    "votable/td": ({"format": "votable", "tabledata_format": "tabledata"}, "votable-tabledata"),
+    "fits": ({"format": "fits"}, "fits-basic"),
+    "csv": ({"format": "ascii.csv"}, "csv"),
+}
+LABELS = {"votable": "BINARY2", "votable/td": "TABLEDATA", "fits": "FITS", "csv": "CSV"}
+COPY = """
+import sys
+from vo_qsel.tables.formats import format_named
+from vo_qsel.tables.reading import read_batches
+from vo_qsel.tables.writing import write_table
+write_table(read_batches(sys.argv[1], 65536), sys.argv[2], format_named(sys.argv[3]))
+"""
+
+
+def made_up_table(n_rows: int, n_magnitudes: int = 11) -> pa.Table:
+    """An id, a position, magnitudes (every third with a tenth of its cells null) and a class."""
+    rng = np.random.default_rng(42)
+    columns = {
+        "id": 2**60 + np.arange(n_rows),
+        "ra": rng.uniform(0, 360, n_rows),
+        "dec": rng.uniform(-90, 90, n_rows),
+    }
+    for index in range(n_magnitudes):
+        missing = rng.random(n_rows) < (0.1 if index % 3 == 2 else 0)
+        columns[f"mag{index}"] = pa.array(rng.normal(20, 1, n_rows).astype(np.float32), mask=missing)
+    columns["class"] = pa.array(["QSO", "STAR", "GALAXY"]).take(rng.integers(0, 3, n_rows))
+    return pa.table(columns)
+
+
+def in_process(name: str, table: pa.Table, folder: Path, share: int) -> None:
+    """Write and read one format beside astropy, which gets one row in ``share``."""
+    ours, theirs, form = folder / "ours", folder / "theirs", format_named(name)
+    options = PEERS[name][0]
+    note = f"astropy on 1/{share} of the rows, scaled" if share > 1 else ""
+    subset = table.slice(0, len(table) // share)
+    repeats = 3 if name == "fits" else 1
+
+    ours_s = best_seconds(partial(write_table, table, ours, form))
+    peer_s = best_seconds(partial(to_astropy(subset).write, theirs, overwrite=True, **options), repeats)
+    report(f"Write {len(table):,} x 15 as {LABELS[name]}", ours_s, "astropy", peer_s * share, note)
+
+    if read_table(ours)["id"] != table["id"]:
+        raise RuntimeError(f"{name} did not read back")
+    write_table(subset, theirs, form)
+    ours_s = best_seconds(partial(read_table, ours))
+    peer_s = best_seconds(partial(Table.read, theirs, format=options["format"]), repeats)
+    report(f"Read {len(table):,} x 15 of {LABELS[name]}", ours_s, "astropy", peer_s * share, note)
+
+
+def whole_process(name: str, source: Path) -> None:
+    """Convert a FITS file beside STILTS, start-up included."""
+    target, peaks = source.with_name("copy"), []
+    ours = [sys.executable, "-c", COPY, source, target, name]
+    stilts = ["stilts", "tcopy", f"in={source}", f"out={target}", f"ofmt={PEERS[name][1]}"]
+    ours_s = best_seconds(lambda: peaks.append(run_process(ours)))
+    peer_s = best_seconds(lambda: run_process(stilts), 2)
+    report(f"FITS to {LABELS[name]}, whole process", ours_s, "stilts tcopy", peer_s, f"{max(peaks):.0f} MB")
+
+
+def small_results(folder: Path) -> None:
+    """What a cone search pays to encode its hundred rows."""
+    for n_columns in (15, 100):
+        table = made_up_table(100, n_columns - 4)
+        for name in ("votable", "votable/td"):
+            form, options = format_named(name), PEERS[name][0]
+            ours_s = best_seconds(lambda: b"".join(encode(table, form)), 200)  # noqa: B023
+            peer_s = best_seconds(
+                partial(to_astropy(table).write, folder / "small", overwrite=True, **options)
+            )
+            report(f"Encode 100 x {n_columns} as {LABELS[name]}", ours_s, "astropy", peer_s)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true", help="give astropy all the rows (four minutes more)")
+    parser.add_argument("--only", nargs="+", choices=[*PEERS, "stilts", "small"])
+    options = parser.parse_args(arguments or [])
+    chosen = options.only or [*PEERS, "stilts", "small"]
+    table = made_up_table(1_000_000)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name in filter(PEERS.__contains__, chosen):
+            in_process(name, table, folder, 20 if "votable" in name and not options.full else 1)
+        if "stilts" in chosen:
+            write_table(table, folder / "rows.fits")
+            for name in ("votable", "votable/td", "csv"):
+                whole_process(name, folder / "rows.fits")
+        if "small" in chosen:
+            small_results(folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
