@@ -1,7 +1,8 @@
 """A table out: as a stream of bytes, or into a file that appears whole or not at all."""
 
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vo_qsel.errors import InputError
@@ -35,31 +36,38 @@ def encode(table: Source, format: Format, *, status: str | None = None) -> Itera
 def check_output(path: str | Path, format: Format | None = None) -> Format:  # noqa: A002
     """Fail now, rather than after long work, if a table cannot be written here. Gives the format."""
     chosen = format or format_of(path)
+    check_writable(path)
+    return chosen
+
+
+def check_writable(path: str | Path) -> Path:
+    """Fail now if no file can be put here. Gives the real place, past any links."""
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {target.parent}. Make it first.")
-    if not os.access(target.parent, os.W_OK | os.X_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
+    is_read_only = target.exists() and not os.access(target, os.W_OK)
+    if is_read_only or not os.access(target.parent, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
-    return chosen
+    return target
 
 
 def write_table(table: Source, path: str | Path, format: Format | None = None) -> None:  # noqa: A002
-    """Write a table in the format that the file's ending names, gzipped if that is ``.gz``.
+    """Write a table, atomically, in the format that the file's ending names; gzipped if that is ``.gz``."""
+    pieces = encode(table, format or format_of(path))
+    write_atomically(_gzipped(pieces) if is_gzipped(path) else pieces, path)
 
-    A file that is already there stays as it was unless the new one is complete.
-    """
-    pieces = encode(table, check_output(path, format))
-    target = Path(path).expanduser().resolve()
+
+def write_atomically(pieces: Iterable[bytes], path: str | Path) -> None:
+    """Write a file. One that is already there stays as it was unless the new one is complete."""
+    target = check_writable(path)
     partial = target.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         with partial.open("xb") as file:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
-            file.writelines(_gzipped(pieces) if is_gzipped(path) else pieces)
+            file.writelines(pieces)
         partial.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
@@ -68,8 +76,6 @@ def write_table(table: Source, path: str | Path, format: Format | None = None) -
 
 
 def _gzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    import zlib
-
     packer = zlib.compressobj(level=1, wbits=31)
     yield from map(packer.compress, pieces)
     yield packer.flush()
