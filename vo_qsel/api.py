@@ -16,13 +16,18 @@ from vo_qsel.errors import QselWarning
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import DEFAULT_MODEL, load_model
 from vo_qsel.progress import Progress, silent
+from vo_qsel.reports.run_report import write_run_report
 from vo_qsel.selection.classify import Classification
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.selection.exporting import candidates_at
+from vo_qsel.selection.followup import Outcome, load_results
 from vo_qsel.selection.options import recipe_from, region_from
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.rerun import Earlier
+from vo_qsel.selection.target_files import write_targets
+from vo_qsel.selection.targets import choose_targets, goal_and_night
+from vo_qsel.sky.crossmatch import crossmatch as match_tables
 from vo_qsel.store import publishing
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
@@ -121,6 +126,59 @@ def classify(
     result.meta["columns_taken"] = classification.taken
     _warn(classification.notes)
     return result
+
+
+def crossmatch(left: Any, right: Any, radius_arcsec: Any = 2.0, **options: Any) -> Table:
+    """Join two tables by position. ``find``, ``join`` and the rest are `vo_qsel.sky.crossmatch.crossmatch`'s."""
+    radius = radius_arcsec.to_value("arcsec") if hasattr(radius_arcsec, "to_value") else radius_arcsec
+    return to_astropy(match_tables(as_arrow(left), as_arrow(right), radius_arcsec=radius, **options))
+
+
+def targets(run: str, output: str | Path | None = None, **options: Any) -> Table:
+    """A stored run's targets, by priority, with the forecast in ``meta``. ``output`` may also be a starlist.
+
+    The options are ``budget``, ``purity`` or ``completeness``; ``i_range``, ``z_range``, ``include_known``,
+    ``control`` and ``seed``; ``site``, ``night``, ``max_airmass``, ``min_moon_deg``, ``twilight_deg`` and
+    ``min_hours``.
+    """
+    store = Store()
+    chosen = choose_targets(store, store.run(run), *goal_and_night(**options))
+    if output:
+        write_targets(chosen.rows, Path(output))
+    result = to_astropy(chosen.rows)
+    result.meta |= {"yield": chosen.quasars._asdict(), "target_notes": chosen.notes}
+    return result
+
+
+def followup(
+    run: str,
+    results: Any = None,
+    *,
+    radius_arcsec: float = 2.0,
+    columns: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Table:
+    """Load observed classes and redshifts, if given, and return the run's observed sources, fit for `train`.
+
+    ``meta["comparison"]`` sets the yield beside the forecast, and ``meta["loading"]`` says what was loaded.
+    """
+    store = Store()
+    stored = store.run(run)
+    loading = (
+        []
+        if results is None
+        else load_results(store, stored, as_arrow(results), radius_arcsec, columns, labels)
+    )
+    outcome = Outcome.of(store, stored)
+    result = to_astropy(outcome.labels())
+    result.meta |= {"loading": loading, "comparison": outcome.comparison()}
+    return result
+
+
+def report(run: str, output: str | Path) -> None:
+    """Write what a paper needs to say of a run, as one HTML file."""
+    store = Store()
+    write_run_report(store, store.run(run), Path(output))
 
 
 def candidates(run: str, min_p: float | None = None, **other_cuts: Any) -> Table:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from vo_qsel import __version__
-from vo_qsel.cli import archives, desktop, models, runs, selecting, serving, xmatch
+from vo_qsel.cli import archives, desktop, models, observing, runs, selecting, serving, xmatch
 from vo_qsel.errors import QselError
 
 
@@ -28,6 +28,6 @@ def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
 
 
-for _module in (archives, desktop, models, runs, selecting, serving, xmatch):
+for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):
     for _command in _module.COMMANDS:
         main.add_command(_command)

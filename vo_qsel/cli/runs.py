@@ -105,7 +105,7 @@ def publish(file: Path, name: str, description: str, columns: dict[str, str]) ->
 @click.argument("names", metavar="RUN...", nargs=-1, required=True)
 @click.confirmation_option(prompt="This cannot be undone. Delete?", help="Do not ask first.")
 def delete(names: tuple[str, ...]) -> None:
-    """Delete runs, with their follow-up, or published tables (named catalogs.T)."""
+    """Delete runs, or published tables (named catalogs.T). Follow-up results are kept."""
     from vo_qsel.store.store import Store
 
     store = Store()

@@ -24,10 +24,9 @@ from vo_qsel.sky.regions import AllSky
 from vo_qsel.store.records import Run, Summary
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.metadata import SIMULATED, TableInfo
 from vo_qsel.tables.reading import read_table
 
-SIMULATED = "These rows are simulated. There are no such objects on the sky."
 _WELL_COVERED = 0.95
 
 

@@ -37,11 +37,10 @@ from vo_qsel.sky.astrometry import Defaults
 from vo_qsel.sky.healpix import nested_index
 from vo_qsel.sky.regions import Patches, Region
 from vo_qsel.sky.tiles import Tile, tiles
-from vo_qsel.store.parts import SKY_INDEX
+from vo_qsel.store.parts import SKY_INDEX, storable
 from vo_qsel.tables.arrays import floats, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
-from vo_qsel.tables.votable_types import mark_unicode
 
 PIECE_ROWS = 250_000
 """A piece of a local catalogue or a table is split until it has no more rows than this."""
@@ -107,6 +106,8 @@ class Plan(ABC):
                     parts.append(status_from_own_columns(survey, primary))
                 else:
                     parts.append(status_column(survey, np.full(len(primary), Status.NOT_ASKED, np.int8)))
+        if self.simulated:  # as a column too, since CSV has no place for provenance
+            parts.append(declared_table({"simulated": np.ones(len(primary), bool)}))
         sources = side_by_side(*parts)
         scored = scored_columns(sources, self.model, self.recipe.cuts, self.recipe.z_range)
         tally.update({step: int(kept.sum()) for step, kept in self.recipe.cuts.steps(scored)})
@@ -169,14 +170,14 @@ class TablePlan(Plan):
     """A user's table gives the sources, and every row is kept. A survey that it lacks is fetched by position."""
 
     def __init__(self, recipe: Recipe, model: Model, table: pa.Table) -> None:
-        self._own = mark_unicode(table)
+        self._own = storable(table)
         self._sources, taken, notes = recognise(table, overrides_for(None, recipe.columns))
         super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)))
         self.taken["table"], self.notes = taken, notes
         self.simulated |= "simulated" in TableInfo.of(table.schema).provenance
         self._sky_index = nested_index(floats(self._sources, "ra"), floats(self._sources, "dec"))
         self._order = np.argsort(self._sky_index, kind="stable")
-        self._same = same_columns(table, self._sources)
+        self._same = same_columns(self._own, self._sources)
 
     def _to_fetch(self, recipe: Recipe, model: Model, notes: list[str]) -> Iterator[Survey]:
         names, asked = set(self._sources.schema.names), asked_for(recipe, model)

@@ -20,6 +20,13 @@ _SCHEMA = (
         record TEXT NOT NULL,
         PRIMARY KEY (schema_name, name)
     )""",
+    """CREATE TABLE followups (
+        id INTEGER PRIMARY KEY,
+        digest TEXT NOT NULL UNIQUE,
+        run TEXT NOT NULL,
+        simulated INTEGER NOT NULL,
+        entries TEXT NOT NULL
+    )""",
     "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL)",
     "INSERT INTO counters VALUES ('generation', 0), ('unnamed_runs', 0)",
     f"PRAGMA user_version = {FORMAT_VERSION}",

@@ -7,12 +7,25 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vo_qsel.errors import InputError
 from vo_qsel.tables.buffers import without_nan
+from vo_qsel.tables.plain import is_date, plain, plain_type
+from vo_qsel.tables.votable_types import mark_unicode
 
 SKY_INDEX = "_sky_index"
 """Hidden last column: the row's order-29 nested HEALPix cell, or -1 if it has no position."""
 
 ROW_GROUP_ROWS = 32_768
+
+
+def storable(table: pa.Table) -> pa.Table:
+    """A user's table in the types that every reader of the store, DuckDB included, agrees on."""
+    if SKY_INDEX in table.schema.names:
+        raise InputError(f"The store keeps the column name {SKY_INDEX!r} for itself. Rename that column.")
+    for number, field in enumerate(table.schema):
+        if not is_date(field.type) and (target := plain_type(field.type)) != field.type:
+            table = table.set_column(number, field.with_type(target), plain(table[number], target))
+    return mark_unicode(table)
 
 
 def write_part(table: pa.Table, path: Path) -> None:

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.errors import InputError
 from vo_qsel.sky.healpix import nested_index
-from vo_qsel.store.parts import SKY_INDEX, write_part
+from vo_qsel.store.parts import SKY_INDEX, storable, write_part
 from vo_qsel.store.records import StoredTable
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats
@@ -16,7 +15,6 @@ from vo_qsel.tables.declared import declared_fields, declared_table
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.positions import Positions, optional_positions
-from vo_qsel.tables.votable_types import mark_unicode
 
 _PART_ROWS = 1_048_576
 
@@ -26,8 +24,7 @@ def publish(
 ) -> StoredTable:
     """Store every row and column, in sky order if the table has positions."""
     store.check_free("catalogs", name)
-    if SKY_INDEX in table.schema.names:
-        raise InputError(f"The store keeps the column name {SKY_INDEX!r} for itself. Rename that column.")
+    table = storable(table)
     position, sky_index = None, np.full(len(table), -1)
     if positions := optional_positions(table, columns or {}):
         table, position = _with_degrees(table, positions)
@@ -36,7 +33,7 @@ def publish(
     info = TableInfo(
         f"catalogs.{name}", description or own.description or f"The table {name}", own.provenance
     )
-    table = mark_unicode(table).replace_schema_metadata(info.metadata)
+    table = table.replace_schema_metadata(info.metadata)
     indexed = table.append_column(SKY_INDEX, pa.array(sky_index))
     order = np.argsort(sky_index, kind="stable")
     with store.draft() as draft:
@@ -45,7 +42,7 @@ def publish(
         for start, file in zip(starts, files, strict=True):
             write_part(indexed.take(order[start : start + _PART_ROWS]), file)
         store.add(draft, StoredTable("catalogs", name, table.schema, files, len(table), position))
-    return next(stored for stored in store.catalogs() if stored.name == name)
+    return store.table(f"catalogs.{name}")
 
 
 def _with_degrees(table: pa.Table, positions: Positions) -> tuple[pa.Table, tuple[str, str]]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from vo_qsel.errors import StoreError
 from vo_qsel.store.parts import read_batches
@@ -93,6 +95,18 @@ class Run:
     def sources(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Every source, in the order of ``row_id``. Use ``table.reader()`` to stream a large run."""
         return self.table.reader(columns).read_all()
+
+    def rows(self, row_ids: ArrayLike, columns: Sequence[str] | None = None) -> pa.Table:
+        """Some sources, in the order asked for."""
+        wanted, places = np.unique(np.asarray(row_ids, np.int64), return_inverse=True)
+        reader, first, found = self.table.reader(columns), 0, []
+        for batch in reader:
+            start, stop = np.searchsorted(wanted, [first, first + len(batch)])
+            found.append(batch.take(wanted[start:stop] - first))
+            first += len(batch)
+            if stop == len(wanted):
+                break
+        return pa.Table.from_batches(found, reader.schema).take(places)
 
     def candidates(self) -> pa.Table:
         """The candidates, best first."""

@@ -81,7 +81,6 @@ class Store:
                 "run": run.name,
                 "created": run.created,
                 "surveys": ",".join(run.summary.surveys),
-                "area": run.summary.area_deg2,
                 "n_sources": run.table.n_rows,
             }
             for run in self.runs()

@@ -1,0 +1,93 @@
+"""Whole processes, start-up included: ``select``, ``classify`` and ``--help`` beside what a user would write."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import SHARED_DATA, VO_QSEL, best_seconds, report, run_process
+from vo_qsel.simulate.sky import simulate_sky
+from vo_qsel.sky.regions import Cone
+from vo_qsel.tables.reading import read_table
+from vo_qsel.tables.writing import write_table
+
+PLAIN_SCRIPT = Path(__file__).with_name("plain_script.py")
+CONE = Cone(150.0, 30.0, 6.0)
+SDSS_ROWS, TWOMASS_ROWS = 2_000_000, 200_000
+
+
+def prepare(folder: Path) -> None:
+    """Simulated catalogues in no order, with repeat detections and no ``mode``, so that they must be merged."""
+    sky = simulate_sky(CONE, seed=0, surveys=("sdss", "2mass"))
+    sdss, twomass = sky.catalogs["sdss"].drop_columns("sdss_mode"), sky.catalogs["2mass"]
+    write_table(sdss.slice(0, SDSS_ROWS), folder / "sdss.fits")
+    padding = sdss.select(["ra", "dec"]).slice(SDSS_ROWS, max(TWOMASS_ROWS - len(twomass), 0))
+    rows = twomass.take(np.arange(TWOMASS_ROWS) % len(twomass)).to_pydict()
+    for name in ("ra", "dec"):
+        rows[name][TWOMASS_ROWS - len(padding) :] = padding[name].to_pylist()
+    write_table(type(twomass).from_pydict(rows, twomass.schema), folder / "2mass.fits")
+    write_table(read_table(SHARED_DATA / "labelled" / "sdss_psf.parquet"), folder / "training.fits")
+    for n_rows, ending in ((100, "csv"), (100_000, "fits")):
+        write_table(sdss.slice(0, n_rows), folder / f"rows{n_rows}.{ending}")
+
+
+def compare(
+    work: str, ours: list[object], peer: str, theirs: list[object], repeats: int, peer_repeats: int
+) -> None:
+    memory_mb = run_process(ours)  # The first start also compiles.
+    ours_s = best_seconds(lambda: run_process(ours), repeats)
+    peer_s = best_seconds(lambda: run_process(theirs), peer_repeats)
+    report(work, ours_s, peer, peer_s, f"{min(memory_mb, run_process(ours)):.0f} MB")
+
+
+def main() -> None:
+    python = sys.executable
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ["VO_QSEL_HOME"] = str(folder / "home")
+        prepare(folder)
+        sdss, twomass, training, out = (
+            folder / f"{name}.fits" for name in ("sdss", "2mass", "training", "out")
+        )
+        select = [
+            VO_QSEL,
+            "select",
+            "--cone",
+            CONE.ra_deg,
+            CONE.dec_deg,
+            CONE.radius_deg,
+            "--offline",
+            "-o",
+            out,
+        ]
+        compare(
+            "`select`, 2M SDSS + 200k 2MASS rows",
+            [*select, "--catalog", f"sdss={sdss}", "--catalog", f"2mass={twomass}"],
+            "astropy + scikit-learn script",
+            [python, PLAIN_SCRIPT, training, out, sdss, twomass],
+            2,
+            1,
+        )
+        compare(
+            "`classify`, 100,000 rows",
+            [VO_QSEL, "classify", folder / "rows100000.fits", "-o", out],
+            "astropy + scikit-learn script",
+            [python, PLAIN_SCRIPT, training, out, folder / "rows100000.fits"],
+            3,
+            2,
+        )
+        compare(
+            "`classify`, 100 rows",
+            [VO_QSEL, "classify", folder / "rows100.csv", "-o", folder / "out.vot"],
+            "only importing astropy and scikit-learn",
+            [python, "-c", "import astropy.table, astropy.coordinates, sklearn"],
+            5,
+            3,
+        )
+        compare("`--help`", [VO_QSEL, "--help"], "importing Click", [python, "-c", "import click"], 10, 10)
+
+
+if __name__ == "__main__":
+    main()

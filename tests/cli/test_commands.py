@@ -1,0 +1,157 @@
+"""The commands as a user types them."""
+
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+from click.testing import CliRunner
+
+from tests.selection.skies import objects, saved
+from vo_qsel.cli.main import main
+from vo_qsel.models.prior import DEFAULT_PRIOR
+from vo_qsel.simulate.sky import simulate_sky
+from vo_qsel.sky.regions import Cone
+from vo_qsel.tables.reading import read_table
+
+COMMAND = [sys.executable, "-m", "vo_qsel"]
+CONE = ["--cone", "12:00:00", "-00:01:30", "0.2"]
+
+
+def typed(*words, fails=False):
+    result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+    assert (result.exit_code != 0) == fails, result.output
+    return result.output
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def files(tmp_path):
+    simulate_sky(Cone(180, 0, 0.3), 0, ("sdss", "2mass")).write(tmp_path, ".fits")
+    return ["--catalog", "sdss=simulated_sdss.fits", "--catalog", "2MASS=simulated_2mass.fits", "--offline"]
+
+
+def test_select_lists_exports_and_deletes(files):
+    output = typed("select", *CONE, *files, "-o", "out.vot")
+    n_candidates = len(read_table("out.vot"))
+    assert "Run run1 (SIMULATED): cone of 0.2 deg at 180 -0.025" in output
+    assert f"{n_candidates}  candidates, with p_qso >= 0.5" in output
+    assert "run1" in typed("runs")
+    assert "with a 2MASS counterpart" in typed("runs", "run1")
+    typed("export", "run1", "--min-p", "0.01", "-o", "more.csv")
+    typed("export", "run1", "--all", "-o", "all.parquet")
+    assert 0 < n_candidates < len(read_table("more.csv")) < len(read_table("all.parquet"))
+    assert "Deleted runs.run1" in typed("delete", "run1", "--yes")
+    assert "There are no runs" in typed("runs")
+
+
+@pytest.mark.parametrize("recipe", ["run1", "../out.vot", "../out.fits", "../out.parquet"])
+def test_a_recipe_gives_the_same_list_from_anywhere(files, tmp_path, monkeypatch, recipe):
+    typed("select", *CONE, *files, "--min-p", "0.3", "-o", recipe[3:] if "." in recipe else "out.vot")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    output = typed("select", "--recipe", recipe)
+    assert "The list is the same as before" in output
+    assert "changed" not in output
+
+
+def test_a_rerun_says_what_changed(files, tmp_path):
+    typed("select", *CONE, *files, "-o", "out.csv")
+    assert "holds no recipe" in typed("select", "--recipe", "out.csv", fails=True)
+    sdss = read_table("simulated_sdss.fits")
+    saved(tmp_path, "simulated_sdss.fits", sdss.slice(0, len(sdss) // 2))
+    prior = re.sub(r"(?m)^(default\w*) = .*", r"\1 = 33.3", DEFAULT_PRIOR.read_text())
+    (tmp_path / "prior.toml").write_text(prior)
+    output = typed("select", "--recipe", "run1", "--prior", "prior.toml")
+    assert "The model's version changed" in output
+    assert f"The rows of sdss changed: rows was {len(sdss)}" in output
+    assert "The list differs: 0 candidates are new" in output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Say what to search"),
+        (["--cone", "10", "95", "1"], "between -90 and 90"),
+        (["--cone", "10", "5", "14'"], "must be a number of degrees"),
+        ([*CONE, "--box", "1", "2", "3", "4"], "one thing to search"),
+        ([*CONE, "--table", "simulated_sdss.fits"], "one thing to search"),
+        ([*CONE, "--min-p", "50"], "between 0 and 1"),
+        ([*CONE, "--model", "skyy"], "no model named 'skyy'"),
+        ([*CONE, "-o", "out.xlsx"], ".vot"),
+        ([*CONE, "-o", "no/folder/out.vot"], "folder"),
+        ([*CONE, "-o", "simulated_sdss.fits"], "also an input"),
+        ([*CONE, "--catalog", "first=absent.fits"], "absent.fits"),
+        ([*CONE, "--catalog", "absent.fits"], "SURVEY=FILE_OR_URL"),
+        ([*CONE, "--name", "my run"], "letters, digits"),
+    ],
+)
+def test_mistakes_get_a_message_and_store_nothing(files, words, message):
+    assert message in typed("select", *files, *words, fails=True)
+    assert "There are no runs" in typed("runs")
+
+
+def test_classify_stores_no_run_and_loads_nothing_heavy(tmp_path, home):
+    saved(tmp_path, "mine.csv", objects([1.0, 2.0], [3.0, 4.0]))
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "classify", "mine.csv", "-o", "out.vot"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Columns of mine.csv: ra, dec, model_u=u" in result.stdout
+    assert read_table("out.vot")["is_candidate"].to_pylist() == [True, True]
+    assert not (home / "store.sqlite").exists()
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"astropy", "sklearn", "duckdb", "flask", "pyvo", "requests", "matplotlib"}
+
+
+def test_help_loads_only_click():
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "select" in result.stdout
+    assert "click" in result.stderr
+    assert "numpy" not in result.stderr
+
+
+def test_progress_shows_on_a_terminal(files):
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen([*COMMAND, "select", *CONE, *files], stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how Linux ends a terminal's output
+            while more := os.read(screen, 4096):
+                shown += more
+    os.close(screen)
+    assert b"Selecting" in shown
+    assert process.returncode == 0
+
+
+def test_the_demo_is_labelled_simulated_everywhere_and_can_be_repeated(tmp_path):
+    typed("demo", "--no-serve")
+    assert "Run demo (SIMULATED)" in typed("demo", "--no-serve")
+    assert "SIMULATED" in typed("runs")
+    for name in ("t.starlist", "t.reg", "t.vot", "t.fits", "t.csv"):
+        assert "SIMULATED: 3 targets should give" in typed("targets", "demo", "--budget", 3, "-o", name)
+        assert b"simulated" in (tmp_path / name).read_bytes().lower()
+
+
+def test_the_report_stands_alone(files, tmp_path):
+    typed("select", *CONE, *files)
+    typed("report", "run1", "-o", "report.html")
+    page = (tmp_path / "report.html").read_text()
+    for words in (
+        "with a 2MASS counterpart",
+        "run1_moc.fits",
+        "inherit the gaps",
+        "sdss: digest",
+        "Schlegel",
+    ):
+        assert words in page
+    assert page.count('src="data:image/png') == 2
+    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}

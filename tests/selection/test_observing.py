@@ -1,0 +1,176 @@
+"""Names, starlists, visibility and follow-up."""
+
+import datetime as dt
+import hashlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from astropy import units
+from astropy.coordinates import AltAz, EarthLocation, SkyCoord, get_body
+from astropy.time import Time
+from astropy.utils import iers
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tests.selection.skies import objects, selected
+from vo_qsel.errors import InputError
+from vo_qsel.models.labels import read_labelled
+from vo_qsel.selection.designations import designation, named_box
+from vo_qsel.selection.followup import Outcome, load_results
+from vo_qsel.selection.target_files import ds9_regions, starlist
+from vo_qsel.selection.targets import Goal, choose_targets
+from vo_qsel.selection.visibility import Night, site_from
+from vo_qsel.store import observations
+
+RA, DEC = st.floats(0, 360, exclude_max=True), st.floats(-89.9999, 89.9999)
+
+
+def one_target(ra, dec):
+    row = {"name": designation(ra, dec), "ra": ra, "dec": dec, "priority": 1, "p_qso": 0.9, "z_phot": None}
+    return pa.Table.from_pylist([row | {"r0": 19.0, "is_control": False}])
+
+
+def test_names_are_cut_short_not_rounded():
+    assert (
+        designation(15 * (23 + 59 / 60 + 59.999 / 3600), -(59 / 60 + 59.99 / 3600)) == "J235959.99-005959.9"
+    )
+    assert designation(127.5, 1.5, short=True) == "J0830000+013000"
+
+
+@given(RA, DEC, st.booleans())
+@example(0.0, 0.0, False)
+@example(127.5, -1.5, True)
+def test_a_name_leads_back_to_its_position(ra, dec, short):
+    assert named_box("SDSS " + designation(ra, dec, short=short)).contains([ra], [dec], 1e-9)[0]
+
+
+@given(RA, DEC)
+@example(359.9999999, -0.025)
+@example(14.9999999, -(1 - 0.001 / 3600))
+def test_starlist_coordinates_parse_back(ra, dec):
+    (line,) = starlist(one_target(ra, dec))
+    parts = line[16:].split()
+    assert line[15] == " " not in line[:15]
+    assert parts[6] == "2000.0"
+    assert max(float(parts[at]) for at in (1, 2, 4, 5)) < 60
+    parsed = SkyCoord(" ".join(parts[:6]), unit=("hourangle", "deg"))
+    assert parsed.separation(SkyCoord(ra, dec, unit="deg")).arcsec < 0.01
+
+
+def test_ds9_regions():
+    assert list(ds9_regions(one_target(127.5, -0.025)))[1:] == [
+        "icrs\n",
+        'circle(127.5000000,-0.0250000,5") # color=green text={J083000.00-000130.0}\n',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("site", "evening", "utc_noon"),
+    [("keck", "2024-03-20", "2024-03-20T22:22"), ("Siding Spring", "2024-07-14", "2024-07-14T02:04")],
+)
+def test_visibility_agrees_with_astropys_own_frames(site, evening, utc_noon):
+    rng = np.random.default_rng(0)
+    ra, dec = rng.uniform(0, 360, 60), np.degrees(np.arcsin(rng.uniform(-1, 1, 60)))
+    place = site_from(site)
+    ours = Night(place, dt.date.fromisoformat(evening), 1.8, 40).visibility(ra, dec)
+
+    location = EarthLocation(lat=place[0], lon=place[1], height=place[2])
+    with iers.conf.set_temp("auto_download", False):
+        times = Time(utc_noon) + np.arange(0, 1440, 1.5) * units.min
+        frame = AltAz(obstime=times, location=location)
+        sun, moon = (get_body(body, times, location).transform_to(frame) for body in ("sun", "moon"))
+        targets = SkyCoord(ra[:, None], dec[:, None], unit="deg").transform_to(frame)
+    high = (targets.alt.deg > 0) & (targets.secz <= 1.8) & (sun.alt.deg < -18)
+    good = high & ((moon.alt.deg < 0) | (targets.separation(moon).deg >= 40))
+    assert (good != high).any()
+    assert ours.hours == pytest.approx(good.sum(axis=1) * 1.5 / 60, abs=0.06)
+    seen = ours.hours > 0.1
+    assert ours.least_airmass[seen] == pytest.approx(
+        np.where(good, targets.secz.value, 99).min(axis=1)[seen], abs=0.02
+    )
+
+
+def test_a_night_years_ahead_needs_no_tables_and_the_midnight_sun_gives_nothing():
+    assert 6 < Night(site_from("paranal"), dt.date(2045, 1, 1)).dark_hours < 8
+    polar = Night(site_from("78,15"), dt.date(2027, 6, 21)).visibility(np.array([0.0]), np.array([80.0]))
+    assert polar.hours == [0]
+    with pytest.raises(InputError, match="LATITUDE,EAST_LONGITUDE"):
+        site_from("-155.4,19.8")
+
+
+def test_sources_that_cannot_be_observed_can_be_left_out(store, run):
+    march = Night(site_from("keck"), dt.date(2027, 3, 20))
+    assert "5 targets are not observable" in choose_targets(store, run, Goal(budget=5), march).notes[-1]
+    assert len(choose_targets(store, run, Goal(budget=5, min_hours=1), march).rows) == 0
+
+
+def test_objects_with_spectra_are_left_out_by_default(store):
+    run = selected(
+        store, {}, table=objects([1.0, 2.0], [0.0, 0.0], **{"class": ["QSO", None], "name": ["a", "b"]})
+    )
+    assert choose_targets(store, run, Goal()).rows["name_input"].to_pylist() == ["b"]
+    assert len(choose_targets(store, run, Goal(include_known=True)).rows) == 2
+    load_results(store, run, pa.table({"name": ["b"], "class": ["star"]}))
+    assert len(choose_targets(store, run, Goal()).rows) == 0
+
+
+@pytest.fixture
+def first_night(store, run):
+    return choose_targets(store, run, Goal(budget=6)).rows
+
+
+def results(first_night, by):
+    names, ra, dec = (first_night[name].to_pylist() for name in ("name", "ra", "dec"))
+    keys = {
+        "name": {"Object": [f"SDSS {name}" for name in names]},
+        "starlist": {"target": [line[:15] for line in starlist(first_night)]},
+        "position": {"RA": ra, "Dec": np.array(dec) + 1 / 3600},
+    }
+    found = {"Class": ["QSO", "quasar", "qso", "Star", "WD", None], "z": [1.2, 2.3, None, 0.0, -1.0, None]}
+    return pa.table(keys[by] | found)
+
+
+@pytest.mark.parametrize("by", ["name", "starlist", "position"])
+def test_results_come_back(store, run, first_night, by):
+    def checksums():
+        return {path: hashlib.sha256(path.read_bytes()).digest() for path in run.folder.iterdir()}
+
+    before = checksums()
+    assert "Loaded 5 objects" in load_results(store, run, results(first_night, by))[-1]
+    outcome = Outcome.of(store, run)
+    assert outcome.comparison()[0].startswith("5 observed with p_qso >= 0.5: 3 are quasars, where 5.0 ± ")
+    assert read_labelled(outcome.labels()).counts == {"QSO": 3, "STAR": 2}
+    assert choose_targets(store, run, Goal(budget=6)).rows["name"][0] == first_night["name"][5]
+
+    assert "nothing has changed" in load_results(store, run, results(first_night, by))[-1]
+    assert Outcome.of(store, run).rows.equals(outcome.rows)
+    assert checksums() == before
+    assert store.run(run.name) == run
+
+
+def test_results_outlive_the_run_and_can_be_corrected_and_undone(store, run, first_night):
+    load_results(store, run, results(first_night, "name"))
+    store.delete("runs", run.name)
+    again = selected(store, run.summary.recipe["catalogs"])
+    correction = pa.table({"name": first_night["name"][:1], "class": ["galaxy"]})
+    assert "1 had another class" in load_results(store, again, correction)[-1]
+    assert read_labelled(Outcome.of(store, again).labels()).counts["QSO"] == 2
+    assert observations.undo(store, again) == 1
+    assert read_labelled(Outcome.of(store, again).labels()).counts["QSO"] == 3
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"class": ["QSO?", "QSO"]}, r"not clear .*'QSO\?'.*--label"),
+        ({"class": ["QSO", "STAR"]}, "Row 2 calls an object STAR"),
+        ({"class": ["QSO", "QSO"], "redshift": ["2.1", "2.1?"]}, r"Row 2 has '2.1\?'"),
+        ({"seeing": [1, 2]}, "--column class=NAME"),
+        ({"class": ["QSO", "QSO"], "name": ["J120000.00+100000.0", "x"]}, "2 rows match no source"),
+    ],
+)
+def test_doubtful_results_are_refused_whole(store, run, first_night, columns, message):
+    with pytest.raises(InputError, match=message):
+        load_results(store, run, pa.table({"name": [first_night["name"][0].as_py()] * 2} | columns))
+    assert len(Outcome.of(store, run).rows) == 0

@@ -1,0 +1,117 @@
+"""To the telescope and back: ``vo-qsel targets``, ``followup`` and ``report``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vo_qsel.cli import terminal
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.option("--budget", type=int, metavar="N", help="The best N.")
+@click.option("--purity", type=float, metavar="P", help="As many as keep this share of quasars.")
+@click.option("--completeness", type=float, metavar="C", help="As few as catch this share of the quasars.")
+@click.option("--i-range", nargs=2, type=float, metavar="BRIGHT FAINT", help="Dereddened i magnitudes.")
+@click.option(
+    "--z-range", nargs=2, type=float, metavar="LOW HIGH", help="Count only quasars at these redshifts."
+)
+@click.option("--include-known", is_flag=True, help="Keep objects that have a spectrum or were followed up.")
+@click.option("--control", default=0, metavar="N", help="Add N drawn at random from below the cut.")
+@click.option("--seed", default=0, help="For the control sample.")
+@click.option("--site", metavar="SITE", help="A name such as keck, or LATITUDE,EAST_LONGITUDE[,HEIGHT_M].")
+@click.option("--night", metavar="YYYY-MM-DD", help="The date of the evening, at the site.")
+@click.option("--max-airmass", default=2.0, show_default=True)
+@click.option(
+    "--min-moon", "min_moon_deg", default=30.0, show_default=True, help="Degrees from a risen Moon."
+)
+@click.option(
+    "--twilight", "twilight_deg", default=18.0, show_default=True, help="The Sun's least depth, in degrees."
+)
+@click.option("--min-hours", default=0.0, help="Leave out sources observable for less.")
+@terminal.output_option("Write the targets. .starlist gives Keck's format and .reg DS9's; otherwise:")
+def targets(name: str, output: Path | None, **options: Any) -> None:
+    """Choose a run's targets, forecast their yield, and write them for the telescope."""
+    from vo_qsel.selection.target_files import check_targets_output, write_targets
+    from vo_qsel.selection.targets import choose_targets, goal_and_night
+    from vo_qsel.store.store import Store
+
+    if output:
+        check_targets_output(output)
+    store = Store()
+    run = store.run(name)
+    chosen = choose_targets(store, run, *goal_and_night(**options))
+    click.echo("SIMULATED: " * run.summary.simulated + chosen.forecast)
+    for note in chosen.notes:
+        click.echo(note)
+    if output:
+        write_targets(chosen.rows, output)
+        click.echo(f"Wrote {len(chosen.rows):,} targets to {output}.")
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--radius", default=2.0, show_default=True, metavar="ARCSEC", help="For rows matched by position."
+)
+@terminal.column_option
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="WORD=CLASS",
+    callback=terminal.as_mapping,
+    help="Say what a class of yours means, as in AGN=QSO, or clouds= for no result.",
+)
+@click.option("--undo", is_flag=True, help="Forget the results that were loaded last for this run.")
+@terminal.output_option("Write the observed sources with their labels, for train.")
+def followup(
+    name: str,
+    file: Path | None,
+    radius: float,
+    columns: dict[str, str],
+    labels: dict[str, str],
+    undo: bool,
+    output: Path | None,
+) -> None:
+    """Load observed classes and redshifts, and set the yield beside the forecast."""
+    from vo_qsel.selection.followup import Outcome, load_results
+    from vo_qsel.store import observations
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.reading import read_table
+    from vo_qsel.tables.writing import check_output, write_table
+
+    if output:
+        check_output(output)
+        terminal.check_not_an_input(output, [file])
+    store = Store()
+    run = store.run(name)
+    if undo:
+        click.echo(f"Forgot {observations.undo(store, run):,} results.")
+    if file:
+        click.echo("\n".join(load_results(store, run, read_table(file), radius, columns, labels)))
+    outcome = Outcome.of(store, run)
+    click.echo("\n".join(outcome.comparison()))
+    if output:
+        write_table(outcome.labels(), output)
+        click.echo(f"Wrote {len(outcome.rows):,} labelled sources to {output}.")
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="An .html file."
+)
+def report(name: str, output: Path) -> None:
+    """Write what a paper needs to say of a run, as one HTML file."""
+    from vo_qsel.reports.run_report import write_run_report
+    from vo_qsel.store.store import Store
+
+    store = Store()
+    write_run_report(store, store.run(name), output)
+    click.echo(f"Wrote {output}.")
+
+
+COMMANDS: list[click.Command] = [targets, followup, report]

@@ -1,0 +1,213 @@
+"""Choosing a run's targets by what the observer wants of them, and forecasting what they will give."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vo_qsel.errors import InputError, ModelError
+from vo_qsel.models.registry import DEFAULT_MODEL
+from vo_qsel.parallel import over_rows
+from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_of, i_or_nearest, ranked
+from vo_qsel.selection.designations import designation
+from vo_qsel.selection.followup import observed
+from vo_qsel.selection.forecast import Yield, expected_yield
+from vo_qsel.selection.own_columns import layout
+from vo_qsel.selection.recipe import check_z_range
+from vo_qsel.selection.visibility import Night, evening_from, site_from
+from vo_qsel.store.records import Run
+from vo_qsel.store.store import Store
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.declared import declared_table
+from vo_qsel.tables.metadata import TableInfo
+
+HIGH_Z = 2.2
+"""From here up, the Lyman-alpha forest can be seen from the ground."""
+
+_SPECTRUM_COLUMNS = ("spec_class", "spec_z", "spec_id")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """At most one of a budget, a purity and a completeness. With none, the run's own least ``p_qso`` decides."""
+
+    budget: int | None = None
+    purity: float | None = None
+    completeness: float | None = None
+    """The share to be caught of the quasars expected among the sources that could be targets."""
+    i_range: tuple[float, float] | None = None
+    z_range: tuple[float, float] | None = None
+    """Only a quasar at these redshifts counts as a success."""
+    include_known: bool = False
+    min_hours: float = 0.0
+    control: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if sum(aim is not None for aim in (self.budget, self.purity, self.completeness)) > 1:
+            raise InputError("Give only one of a budget, a purity and a completeness.")
+        for what, share in (("purity", self.purity), ("completeness", self.completeness)):
+            if share is not None and not 0 < share <= 1:
+                raise InputError(
+                    f"The {what} is {share:g}, but must be a share above 0 and up to 1, such as 0.9."
+                )
+        for what, count in (
+            ("budget", self.budget or 0),
+            ("control sample", self.control),
+            ("seed", self.seed),
+        ):
+            if not (isinstance(count, int | np.integer) and count >= 0):
+                raise InputError(f"The {what} is {count}, but must be a whole number from 0 up.")
+        if self.i_range is not None and not self.i_range[0] < self.i_range[1]:
+            raise InputError(f"The range of i {self.i_range} must rise, from bright to faint, as in 18 20.5.")
+        check_z_range(self.z_range)
+
+    def n_targets(self, p_success: NDArray[np.floating], min_p: float) -> int:
+        """How far down a list, best first, the goal reaches."""
+        caught = np.cumsum(p_success)
+        if self.budget is not None:
+            return min(self.budget, len(p_success))
+        if self.purity is not None:
+            return int(np.count_nonzero(caught >= self.purity * np.arange(1, len(caught) + 1)))
+        if self.completeness is not None and len(caught):
+            return int(np.searchsorted(caught, self.completeness * caught[-1])) + 1
+        return int(np.count_nonzero(p_success >= min_p))
+
+
+def goal_and_night(site: Any = None, night: Any = None, **options: Any) -> tuple[Goal, Night | None]:
+    """Sort the options of ``vo-qsel targets`` into the two."""
+    limits = {
+        name: options.pop(name) for name in ("max_airmass", "min_moon_deg", "twilight_deg") if name in options
+    }
+    if (site is None) != (night is None):
+        raise InputError("A site and a night go together. Give both, or neither.")
+    return Goal(**options), None if site is None else Night(site_from(site), evening_from(night), **limits)
+
+
+@dataclass(frozen=True)
+class TargetList:
+    rows: pa.Table
+    """By priority, with any control sample last."""
+    quasars: Yield
+    """The forecast, without the control sample."""
+    forecast: str
+    notes: list[str]
+
+
+def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = None) -> TargetList:
+    pool, notes = _eligible(store, run, goal, night)
+    p_success = floats(pool, "p_qso")
+    if goal.z_range:
+        p_success = p_success * _share_within(run, run.rows(pool["row_id"]), goal.z_range)
+    order = np.argsort(-p_success, kind="stable")
+    n_targets = goal.n_targets(p_success[order], cuts_of(run).min_p)
+    below = np.sort(order[n_targets:])
+    control = np.random.default_rng(goal.seed).choice(below, min(goal.control, len(below)), replace=False)
+    chosen = np.concatenate([order[:n_targets], np.sort(control)])
+    rows = run.rows(pool["row_id"].take(chosen))
+
+    quasars = expected_yield(p_success[order[:n_targets]])
+    forecast = _forecast(run, goal, rows.slice(0, n_targets), quasars, float(p_success.sum()))
+    if goal.budget and n_targets < goal.budget:
+        notes.append(f"The budget is {goal.budget:,}, but only {n_targets:,} sources can be targets.")
+    if goal.control:
+        notes.append(f"{len(control):,} more, drawn at random from below the cut, are marked is_control.")
+    ra, dec = floats(rows, "ra"), floats(rows, "dec")
+    added = {
+        "name": pa.array(map(designation, ra.tolist(), dec.tolist()), pa.string()),
+        "priority": np.arange(1, len(rows) + 1),
+        "p_success": p_success[chosen],
+        "is_control": np.arange(len(rows)) >= n_targets,
+    }
+    if night:
+        added["hours_observable"], added["least_airmass"] = night.visibility(ra, dec)
+        notes.append(_night_note(night, added["hours_observable"]))
+
+    ours = declared_table(added)
+    arranged = layout(rows.schema, ours.schema, ())
+    table = arranged.join(rows, ours).select([*arranged.added, *arranged.schema.names[: rows.num_columns]])
+    info = TableInfo.of(run.table.schema)
+    provenance = info.provenance | {"goal": json.dumps(asdict(goal), default=float), "forecast": forecast}
+    table = table.replace_schema_metadata(replace(info, provenance=provenance).metadata)
+    return TargetList(table, quasars, forecast, [*notes, *arranged.notes])
+
+
+def _eligible(store: Store, run: Run, goal: Goal, night: Night | None) -> tuple[pa.Table, list[str]]:
+    """The sources that pass the run's cuts at any ``p_qso`` and are worth observing, best first."""
+    if goal.min_hours and not night:
+        raise InputError("A least number of hours needs a site and a night.")
+    cuts = replace(cuts_of(run), min_p=0.0, **({"max_i": goal.i_range[1]} if goal.i_range else {}))
+    spectra = [name for name in _SPECTRUM_COLUMNS if name in run.table.schema.names]
+    pool = ranked(run, cuts, ["row_id", "ra", "dec", *CUT_COLUMNS, *spectra])
+    if goal.i_range:
+        pool = pool.filter(i_or_nearest(pool) >= goal.i_range[0])
+    ra, dec = floats(pool, "ra"), floats(pool, "dec")
+    left_out = {"have no position": np.isnan(ra)}
+    if not goal.include_known:
+        has_spectrum = np.any(
+            [np.zeros(len(pool), bool), *(pool[name].is_valid() for name in spectra)], axis=0
+        )
+        left_out["already have a spectrum (--include-known keeps them)"] = has_spectrum
+        left_out["have been followed up (--include-known keeps them)"] = observed(store, run, pool).is_valid()
+    if night and goal.min_hours:
+        left_out[f"are observable for under {goal.min_hours:g} h"] = (
+            night.visibility(ra, dec).hours < goal.min_hours
+        )
+    kept, notes = np.ones(len(pool), bool), []
+    likely = floats(pool, "p_qso") >= cuts_of(run).min_p
+    for reason, rows in left_out.items():
+        if (lost := kept & np.asarray(rows)).any():
+            notes.append(
+                f"Left out: {lost.sum():,} sources, {(lost & likely).sum():,} of them likely quasars, that {reason}."
+            )
+        kept &= ~lost
+    return pool.filter(kept), notes
+
+
+def _share_within(run: Run, sources: pa.Table, z_range: tuple[float, float]) -> NDArray[np.floating]:
+    """For each source, the chance of these redshifts if it is a quasar."""
+    if run.summary.model != DEFAULT_MODEL:
+        raise ModelError(
+            f"The model {run.summary.model!r} gives no redshifts. Leave out the range, or select with the sky model."
+        )
+    from vo_qsel.models.sky_model import SkyModel
+    from vo_qsel.models.sky_redshift import share_within
+
+    model = SkyModel.load()
+
+    def for_rows(rows: slice) -> NDArray[np.floating]:
+        return share_within(model.redshift_distribution(sources[rows])[1].T, z_range)
+
+    return np.concatenate(over_rows(for_rows, len(sources), 16_384))
+
+
+def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: float) -> str:
+    if not len(targets):
+        return "No source meets the goal."
+    forecast = f"{len(targets):,} targets should give {quasars} quasars"
+    if goal.z_range:
+        forecast += f" at z = {goal.z_range[0]:g} to {goal.z_range[1]:g}"
+    elif run.summary.model == DEFAULT_MODEL:
+        distant = floats(targets, "p_qso") @ _share_within(run, targets, (HIGH_Z, 99.0))
+        forecast += f", {distant:,.0f} of them above z = {HIGH_Z}"
+    forecast += (
+        f". The chance of {quasars.low:,} to {quasars.high:,} is {quasars.chance:.0%}. "
+        f"Purity {quasars.mean / len(targets):.0%}; completeness {quasars.mean / (in_pool or 1):.0%} of the "
+        f"{in_pool:,.1f} expected among all that could be targets."
+    )
+    if run.summary.model != DEFAULT_MODEL:
+        forecast += (
+            f" The probabilities of {run.summary.model!r} hold for the class mix of its training rows: "
+            "on the sky, the yield may be many times lower."
+        )
+    return forecast
+
+
+def _night_note(night: Night, hours: NDArray[np.floating]) -> str:
+    note = f"The night of {night.evening} has {night.dark_hours:.1f} dark hours."
+    if hidden := int((hours == 0).sum()):
+        note += f" {hidden:,} targets are not observable at all; --min-hours leaves such sources out."
+    return note

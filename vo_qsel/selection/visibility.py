@@ -1,0 +1,154 @@
+"""How long each target can be observed from a site on one night. Nothing is downloaded."""
+
+import datetime as dt
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vo_qsel.errors import InputError
+from vo_qsel.parallel import over_rows
+from vo_qsel.sky.sphere import unit_vectors
+from vo_qsel.tables.positions import parse_dec
+
+_STEP_MINUTES = 2
+
+
+class Site(NamedTuple):
+    latitude_deg: float
+    east_longitude_deg: float
+    height_m: float = 0.0
+
+
+_SITES = {
+    "apo apache-point": Site(32.780, -105.820, 2798),
+    "calar-alto": Site(37.224, -2.546, 2168),
+    "ctio cerro-tololo": Site(-30.165, -70.815, 2215),
+    "gemini-south soar cerro-pachon": Site(-30.241, -70.737, 2750),
+    "keck mauna-kea subaru gemini-north cfht": Site(19.826, -155.475, 4160),
+    "kitt-peak kpno": Site(31.963, -111.600, 2120),
+    "la-palma roque-de-los-muchachos gtc wht": Site(28.758, -17.880, 2327),
+    "la-silla": Site(-29.257, -70.730, 2347),
+    "las-campanas magellan": Site(-29.015, -70.692, 2380),
+    "lbt mount-graham": Site(32.701, -109.889, 3221),
+    "lick": Site(37.343, -121.637, 1290),
+    "lijiang": Site(26.695, 100.030, 3200),
+    "mcdonald": Site(30.672, -104.022, 2075),
+    "mmt": Site(31.688, -110.885, 2608),
+    "palomar": Site(33.356, -116.863, 1706),
+    "paranal vlt": Site(-24.627, -70.404, 2635),
+    "salt sutherland": Site(-32.376, 20.811, 1798),
+    "siding-spring aat": Site(-31.273, 149.061, 1149),
+    "xinglong": Site(40.396, 117.575, 950),
+}
+SITES = {name: site for names, site in _SITES.items() for name in names.split()}
+
+
+def site_from(given: Any) -> Site:
+    """An observatory's name, ``LATITUDE,EAST_LONGITUDE[,HEIGHT_M]``, such a tuple, or an ``EarthLocation``."""
+    if hasattr(given, "geodetic"):
+        return Site(given.lat.deg, given.lon.deg, given.height.to_value("m"))
+    if isinstance(given, str) and (name := "-".join(given.lower().replace("_", " ").split())) in SITES:
+        return SITES[name]
+    try:
+        latitude, longitude, *height = given.split(",") if isinstance(given, str) else given
+        site = Site(parse_dec(str(latitude)), float(longitude), *map(float, height))
+    except (InputError, TypeError, ValueError):
+        site = None
+    if site is None or not (-180 <= site.east_longitude_deg <= 360 and -500 <= site.height_m <= 10_000):
+        raise InputError(
+            f"The site {given!r} is not understood. Give LATITUDE,EAST_LONGITUDE[,HEIGHT_M] in degrees, as in "
+            f"19.826,-155.475,4160, or one of: {', '.join(sorted(SITES))}."
+        )
+    return site
+
+
+def evening_from(given: str | dt.date) -> dt.date:
+    try:
+        date = dt.date.fromisoformat(str(given).strip().replace("/", "-"))
+    except ValueError:
+        raise InputError(f"The night {given!r} must be the date of its evening, as YYYY-MM-DD.") from None
+    if not 1970 <= date.year < 2100:
+        raise InputError(f"The night {date} must be in the years 1970 to 2099.")
+    return date
+
+
+class Visibility(NamedTuple):
+    hours: NDArray[np.floating]
+    least_airmass: NDArray[np.floating]
+    """While the target is observable; NaN if it never is."""
+
+
+@dataclass(frozen=True)
+class Night:
+    """From noon on ``evening`` to the next noon, by the site's mean solar time."""
+
+    site: Site
+    evening: dt.date
+    max_airmass: float = 2.0
+    min_moon_deg: float = 30.0
+    """From the Moon, while it is above the horizon."""
+    twilight_deg: float = 18.0
+    """How far below the horizon the Sun must be."""
+
+    def __post_init__(self) -> None:
+        for what, value, low, high in (
+            ("airmass limit", self.max_airmass, 1, 40),
+            ("least distance from the Moon", self.min_moon_deg, 0, 180),
+            ("Sun's depth below the horizon", self.twilight_deg, 0, 90),
+        ):
+            if not low <= value <= high:
+                raise InputError(f"The {what} is {value:g}, but must be between {low} and {high}.")
+
+    @property
+    def dark_hours(self) -> float:
+        return len(self._zenith_and_moon[0]) * _STEP_MINUTES / 60
+
+    def visibility(self, ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> Visibility:
+        """Airmass is sec z, without refraction."""
+        zenith, moon = self._zenith_and_moon
+        moon_is_up = (zenith * moon).sum(axis=1) > 0
+
+        def for_rows(rows: slice) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+            targets = unit_vectors(ra_deg[rows], dec_deg[rows])
+            cos_z = targets @ zenith.T
+            dazzled = moon_is_up & (targets @ moon.T > np.cos(np.radians(self.min_moon_deg)))
+            good = (cos_z >= 1 / self.max_airmass) & ~dazzled
+            highest = cos_z.max(axis=1, where=good, initial=0)
+            return good.sum(axis=1) * _STEP_MINUTES / 60, 1 / np.where(highest > 0, highest, np.nan)
+
+        return Visibility(*map(np.concatenate, zip(*over_rows(for_rows, len(ra_deg), 4096), strict=True)))
+
+    @cached_property
+    def _zenith_and_moon(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Their directions at each dark step. Leaving out aberration costs at most 21″."""
+        from astropy import units
+        from astropy.coordinates import EarthLocation, get_body, get_sun
+        from astropy.time import Time
+        from astropy.utils import iers
+
+        longitude = (self.site.east_longitude_deg + 180) % 360 - 180
+        minutes = np.arange(_STEP_MINUTES / 2, 24 * 60, _STEP_MINUTES) - 4 * longitude
+        place = EarthLocation(lon=longitude, lat=self.site.latitude_deg, height=self.site.height_m)
+        # Without fresh tables, the Earth's rotation is out by under a second, and astropy warns of it.
+        with (
+            iers.conf.set_temp("auto_download", False),
+            iers.conf.set_temp("auto_max_age", None),
+            iers.conf.set_temp("iers_degraded_accuracy", "ignore"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            times = Time(f"{self.evening}T12:00") + minutes * units.min
+            times.delta_ut1_utc = 0.0
+            above = EarthLocation(lon=place.lon, lat=place.lat, height=place.height + 1 * units.km)
+            zenith = _unit(above.get_gcrs_posvel(times)[0] - place.get_gcrs_posvel(times)[0])
+            sun, moon = _unit(get_sun(times).cartesian), _unit(get_body("moon", times, place).cartesian)
+        dark = (zenith * sun).sum(axis=1) < -np.sin(np.radians(self.twilight_deg))
+        return zenith[dark], moon[dark]
+
+
+def _unit(cartesian: Any) -> NDArray[np.float64]:
+    vectors = cartesian.xyz.value.T
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,0 +1,45 @@
+"""Follow-up results. They belong to places on the sky, so they outlive the run that they were loaded for."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from vo_qsel.store.records import Run
+from vo_qsel.store.store import Store
+
+Entry = tuple[float, float, str, float | None]
+"""Right ascension, declination, class and redshift."""
+
+_SCHEMA = pa.schema(
+    {"ra": pa.float64(), "dec": pa.float64(), "spec_class": pa.string(), "spec_z": pa.float64()}
+)
+
+
+def add(store: Store, run: Run, entries: Sequence[Entry]) -> bool:
+    """Record one file's results. False, with nothing changed, if just these were recorded before."""
+    text = json.dumps(entries)
+    digest = hashlib.sha256(f"{run.summary.simulated}{text}".encode()).hexdigest()
+    with store.database().writing() as connection:
+        query = "INSERT OR IGNORE INTO followups (digest, run, simulated, entries) VALUES (?, ?, ?, ?)"
+        return connection.execute(query, (digest, run.name, run.summary.simulated, text)).rowcount == 1
+
+
+def read(store: Store, simulated: bool) -> pa.Table:
+    """Every result, oldest first. Simulated and real skies never mix."""
+    with store.database().reading() as connection:
+        loads = connection.execute(
+            "SELECT entries FROM followups WHERE simulated = ? ORDER BY id", (simulated,)
+        )
+        entries = [entry for (text,) in loads for entry in json.loads(text)]
+    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, entry, strict=True)) for entry in entries], _SCHEMA)
+
+
+def undo(store: Store, run: Run) -> int:
+    """Forget the results that were loaded last for this run, and give their number."""
+    with store.database().writing() as connection:
+        query = (
+            "DELETE FROM followups WHERE id = (SELECT max(id) FROM followups WHERE run = ?) RETURNING entries"
+        )
+        return sum(len(json.loads(text)) for (text,) in connection.execute(query, (run.name,)).fetchall())
