@@ -67,7 +67,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "-p",
     "--probabilities",
     is_flag=True,
-    help="Add p_match and rivals, choose by probability instead of distance, and estimate the false-match rate. Each option below implies it.",
+    help="Add p_match and rivals, choose by probability instead of distance, and estimate the "
+"false-match rate. Each option below implies it.",
 )
 @click.option(
     "--error1",
@@ -82,7 +83,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "systematic_arcsec",
     metavar="ARCSEC",
     type=float,
-    help="An error added to every pair.  [default: fitted]",
+    help="An error added to every pair.  [default: 0.02, or fitted if a table has no errors]",
 )
 @click.option(
     "--fraction",
@@ -122,8 +123,11 @@ def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
             f"; {unknown:,} pairs are flagged motion_unknown" if unknown else ""
         )
     if "false_match_rate" in facts:
-        yield f"Counterpart fraction {facts['counterpart_fraction']}, systematic error {facts['systematic_arcsec']} arcsec"
-        yield f"By shifting positions, about {float(facts['false_match_rate']):.2%} of the pairs are there by chance"
+        fraction, systematic = facts["counterpart_fraction"], facts["systematic_arcsec"]
+        yield f"p_match takes a counterpart fraction of {fraction} and adds {systematic} arcsec to the errors"
+        if better := facts.get("better_systematic_arcsec"):
+            yield f"The offsets do not fit those errors well: --systematic {better} fits them best"
+        yield f"Shifted positions show that about {float(facts['false_match_rate']):.2%} of pairs are chance"
 
 
 COMMANDS: list[click.Command] = [xmatch]

@@ -1,10 +1,12 @@
-"""Match probabilities for two whole tables, whose prior and systematic error are fitted to the tables themselves."""
+"""Match probabilities for two whole tables, with a prior fitted to the tables themselves."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from vo_qsel.errors import InputError
 from vo_qsel.sky import healpix, likelihood
 from vo_qsel.sky.astrometry import Astrometry, Meetings
 from vo_qsel.sky.competition import probabilities_one_to_one
@@ -14,9 +16,12 @@ from vo_qsel.sky.likelihood import Offsets
 from vo_qsel.sky.pairs import Neighbours
 from vo_qsel.sky.sphere import Floats, Integers, Mask
 
-LEAST_PAIRS_TO_FIT = 50
+FLOOR_ARCSEC = 0.02
+"""Added to stated errors unless another systematic error is given: few frames agree better."""
 
-_FITTED_PAIRS = 20_000
+_LEAST_PAIRS_TO_FIT = 50
+_FITTED_PAIRS = 10_000
+_CLEARLY_BETTER = 25  # In log likelihood: seven sigma.
 
 
 class Association(NamedTuple):
@@ -26,6 +31,8 @@ class Association(NamedTuple):
     cost: Floats
     fraction: float
     systematic_arcsec: float
+    better_systematic_arcsec: float | None
+    """One that fits the offsets clearly better, if any does."""
     of_left: bool
     """Whether ``fraction`` and ``in_overlap`` are of the left table's rows."""
     in_overlap: Mask
@@ -58,7 +65,7 @@ def associate(
     fraction: float | None = None,
     systematic_arcsec: float | None = None,
 ) -> Association:
-    """Weigh every pair. A ``fraction`` or ``systematic_arcsec`` of None is fitted by maximum likelihood.
+    """Weigh every pair. Unless given, the fraction is fitted, and so is the error if a table states none.
 
     With ``best1`` each left row is judged alone and ``fraction`` is of the left rows; ``best2`` is the reverse.
     Otherwise rows compete for counterparts, and ``fraction`` is of the table with fewer rows where they overlap.
@@ -73,9 +80,26 @@ def associate(
             view[0].sky_indices.sum(),
         ),  # The sum settles a draw, either way round.
     )
-    fraction, systematic = _fitted(
-        fit, own, other.density, inside, radius_arcsec, fraction, systematic_arcsec
-    )
+    sample = _Sample(fit, own, other.density, inside, radius_arcsec)
+    likeliest = sample.best_systematic()
+    if systematic_arcsec is not None:
+        systematic = systematic_arcsec
+    elif (left.has_errors and right.has_errors) or not len(own.rows):
+        systematic = FLOOR_ARCSEC
+    elif likeliest is not None:
+        systematic = likeliest
+    else:
+        lacking = [
+            f"--error{number}" for number, table in enumerate((left, right), 1) if not table.has_errors
+        ]
+        raise InputError(
+            f"Probabilities need position errors, and {len(own.rows):,} pairs are too few to measure them. Give "
+            f"{' and '.join(lacking)} in arcseconds, or name a column, as in --column1 pos_err=NAME."
+        )
+    log_likelihood, likeliest_fraction = sample.best_fraction(systematic)
+    fraction = fraction or likeliest_fraction
+    if likeliest is not None and sample.best_fraction(likeliest)[0] < log_likelihood + _CLEARLY_BETTER:
+        likeliest = None
     if len(views) == 1:
         odds = likelihood.odds_alone(fit, other.density, fraction, radius_arcsec, systematic)
         p = likelihood.probabilities_alone(own.rows, odds)
@@ -88,47 +112,48 @@ def associate(
     # Single precision hides the order of summation. Hopeless pairs, whose p may be 0, rank by their fit.
     p = p.astype(np.float32).astype(np.float64)
     cost = np.where(p > 1e-6, -p, np.logaddexp(0, -fit.log_density(systematic)))
-    return Association(p, cost, fraction, systematic, own is one, inside)
+    return Association(p, cost, fraction, systematic, likeliest, own is one, inside)
 
 
-def _fitted(
-    fit: Offsets,
-    own: _End,
-    density: Floats,
-    inside: Mask,
-    radius_arcsec: float,
-    fraction: float | None,
-    systematic_arcsec: float | None,
-) -> tuple[float, float]:
-    """The likeliest fraction and systematic error, to three figures, from a sample drawn by position."""
-    every = max(len(own.rows) // _FITTED_PAIRS, 1)
-    sampled = inside & ((own.sky_indices * 0x2545F4914F6CDD1D >> 32) % every == 0)
-    pairs = np.flatnonzero(sampled[own.rows])
-    fit, density = fit.take(pairs), density[pairs]
-    paired, rows = np.unique(own.rows[pairs], return_inverse=True)
-    n_unpaired = int(sampled.sum()) - len(paired)
+class _Sample:
+    """Some of one table's rows, drawn by position, to fit a fraction and a systematic error by maximum likelihood."""
 
-    def profile(systematic: float) -> tuple[float, float]:
-        """The log likelihood at this systematic error's best fraction, and that fraction."""
-        share = float(fit.share_within(radius_arcsec, systematic).mean()) if len(pairs) else 1.0
-        gain = np.bincount(rows, np.exp(fit.log_density(systematic)) / density) - share
-        low, high = (0.0, 1.0) if fraction is None else (fraction, fraction)
-        while high - low > 1e-4 * min(low, 1 - high):
+    def __init__(self, fit: Offsets, own: _End, density: Floats, inside: Mask, radius_arcsec: float) -> None:
+        every = max(len(own.rows) // _FITTED_PAIRS, 1)
+        sampled = inside & ((own.sky_indices * 0x2545F4914F6CDD1D >> 32) % every == 0)
+        pairs = np.flatnonzero(sampled[own.rows])
+        self.fit, self.density, self.radius_arcsec = fit.take(pairs), density[pairs], radius_arcsec
+        paired, self.rows = np.unique(own.rows[pairs], return_inverse=True)
+        self.n_paired, self.n_unpaired = len(paired), int(sampled.sum()) - len(paired)
+        self.best_fraction = cache(self._best_fraction)
+
+    def _best_fraction(self, systematic_arcsec: float) -> tuple[float, float]:
+        """The log likelihood at the likeliest fraction, and that fraction."""
+        shares = self.fit.share_within(self.radius_arcsec, systematic_arcsec)
+        share = float(shares.mean()) if len(shares) else 1.0
+        gain = np.bincount(self.rows, np.exp(self.fit.log_density(systematic_arcsec)) / self.density) - share
+        low, high = 0.0, 1.0
+        while high - low > 1e-3 * min(low, 1 - high):
             q = (low + high) / 2
             # One imagined row with a counterpart and one without keep a small sample's answer off 0 and 1.
-            slope = (gain / (1 + q * gain)).sum() - n_unpaired * share / (1 - q * share) + 1 / q - 1 / (1 - q)
+            slope = (
+                (gain / (1 + q * gain)).sum()
+                - self.n_unpaired * share / (1 - q * share)
+                + 1 / q
+                - 1 / (1 - q)
+            )
             low, high = (q, high) if slope > 0 else (low, q)
-        return np.log1p(low * gain).sum() + n_unpaired * math.log1p(-low * share), low
+        log_likelihood = np.log1p(low * gain).sum() + self.n_unpaired * math.log1p(-low * share)
+        return log_likelihood, _rounded(low) if low < 0.9 else 1 - _rounded(1 - low)
 
-    if systematic_arcsec is None and (len(paired) < LEAST_PAIRS_TO_FIT or radius_arcsec == 0):
-        systematic_arcsec = likelihood.SYSTEMATIC_ARCSEC
-    if systematic_arcsec is None:
-        coarse = max(radius_arcsec / 2 ** np.arange(1, 15), key=profile)
-        systematic_arcsec = _rounded(max(coarse * 2 ** np.linspace(-0.6, 0.6, 9), key=profile))
-    if fraction is None:
-        best = profile(systematic_arcsec)[1]
-        fraction = _rounded(best) if best < 0.9 else 1 - _rounded(1 - best)
-    return fraction, systematic_arcsec
+    def best_systematic(self) -> float | None:
+        """None if the pairs are too few to tell."""
+        if self.n_paired < _LEAST_PAIRS_TO_FIT or self.radius_arcsec == 0:
+            return None
+        best = max(self.radius_arcsec / 4 ** np.arange(0.5, 8), key=self.best_fraction)
+        for step in (2, 2**0.5, 2**0.25, 2**0.125, 2**0.0625):
+            best = max((best / step, best, best * step), key=self.best_fraction)
+        return _rounded(best)
 
 
 def _rounded(value: float) -> float:

@@ -29,12 +29,12 @@ class Astrometry:
         self.table, self.defaults = table, defaults
         self.ra, self.dec = sphere.frozen(floats(table, "ra")), sphere.frozen(floats(table, "dec"))
         self.side = Side(self.ra, self.dec, table if whole is None else whole)
-        self.has_motions = self._has("pmra") and self._has("pmdec")
+        self.has_motions = {"pmra", "pmdec"} <= set(table.schema.names)
         self.has_epochs = self._has("epoch") or math.isfinite(defaults.epoch)
         self.has_errors = self._has("pos_err_major") or math.isfinite(defaults.err_arcsec)
 
     def _has(self, name: str) -> bool:
-        return name in self.table.schema.names
+        return name in self.table.schema.names and self.table[name].null_count < len(self.table)
 
     def _values(self, name: str, rows: Integers) -> Floats:
         """A column at some rows, with NaN for whatever is absent or not finite."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
 from vo_qsel.sky import sphere
-from vo_qsel.sky.association import LEAST_PAIRS_TO_FIT, Association, associate
+from vo_qsel.sky.association import Association, associate
 from vo_qsel.sky.astrometry import Astrometry, Defaults, meetings
 from vo_qsel.sky.choosing import choose
 from vo_qsel.sky.identify import chance_matches, check_fraction, false_match_rate, shifted
@@ -72,7 +72,8 @@ def crossmatch(
         Add ``p_match`` and ``rivals``, choose by probability instead of distance, and estimate the false-match
         rate. Giving an error, ``systematic_arcsec`` or ``fraction`` implies it.
     systematic_arcsec, fraction
-        An error added to every pair, and the prior share of rows with a counterpart. By default both are fitted.
+        An error added to every pair (0.02, or fitted if a table has no errors), and the prior share of
+        rows that have a counterpart (fitted).
 
     Returns
     -------
@@ -151,6 +152,10 @@ def _read(
     except InputError as error:
         option = "--column1 " if which == "first" else "--column2 "
         raise InputError(f"In the {which} table: {str(error).replace('--column ', option)}") from error
+    if error_arcsec is None and "pos_err_major" in declared.schema.names:
+        stated = declared["pos_err_major"]
+        if 0 < stated.null_count < len(stated):  # An error that is missing is more likely typical than zero.
+            error_arcsec = float(np.nanmedian(stated.to_numpy()))
     defaults = Defaults(*(math.nan if value is None else value for value in (error_arcsec, epoch)))
     return Astrometry(declared, defaults, table), ", ".join(
         f"{role}={pick.name}" for role, pick in picks.items()
@@ -190,19 +195,11 @@ def _by_probability(
     if fraction is not None:
         check_fraction(fraction)
     met = meetings(one, two, radius_arcsec)
-    if (
-        0 < len(met.pairs.left) < LEAST_PAIRS_TO_FIT
-        and systematic_arcsec is None
-        and not (one.has_errors or two.has_errors)
-    ):
-        raise InputError(
-            f"Neither table has position errors, and {len(met.pairs.left)} pairs are too few to measure them. "
-            "Give --error1 and --error2, or name a column, as in --column1 pos_err=NAME."
-        )
     found = associate(one, two, met, radius_arcsec, find, fraction, systematic_arcsec)
     chosen = choose(met.pairs, one.side, two.side, find, found.cost)
     pairs = met.pairs.take(chosen)
     own = met.pairs.right if find == "best2" else met.pairs.left
+    better = found.better_systematic_arcsec
     return _Outcome(
         pairs,
         columns={"p_match": found.p_match[chosen], "rivals": np.bincount(own)[own[chosen]] - 1},
@@ -210,6 +207,7 @@ def _by_probability(
             "counterpart_fraction": f"{found.fraction:.9g}",
             "systematic_arcsec": f"{found.systematic_arcsec:g}",
             "false_match_rate": f"{_false_share(one, two, pairs, radius_arcsec, find, found):.3g}",
+            **({"better_systematic_arcsec": f"{better:g}"} if better else {}),
         },
         motion_unknown=met.motion_unknown[chosen] if one.has_motions or two.has_motions else None,
     )

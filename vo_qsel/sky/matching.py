@@ -54,7 +54,7 @@ def _nearest(left: Side, right: Side, radius_arcsec: float, find: str) -> Pairs:
     is_crowded = (
         radius_arcsec > _SMALLEST_STEP_ARCSEC
         and len(left) * len(right) > 10_000
-        and neighbours.pairs_per_row(left.ra, left.dec, most=256) > _CROWDED_PAIRS_PER_ROW
+        and neighbours.surely_more_than(left.ra, left.dec, _CROWDED_PAIRS_PER_ROW)
     )
     settled = []
     left_ra = left.ra

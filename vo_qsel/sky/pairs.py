@@ -1,5 +1,6 @@
 """Every pair of sources within a radius."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ MAX_PAIRS = 50_000_000
 """The most pairs that are held at once, or `MAX_PAIRS_PER_ROW` for each row of both tables if that is more."""
 MAX_PAIRS_PER_ROW = 10
 
-_SAMPLE_ROWS = 1024
+_CROWDED_ROWS = 32
 
 
 class Pairs(NamedTuple):
@@ -176,10 +177,8 @@ class Neighbours:
         """
         ra, dec = coordinates(ra_deg, dec_deg)
         limit = max(MAX_PAIRS, MAX_PAIRS_PER_ROW * (len(ra) + self.n_rows))
-        if len(ra) * self.n_rows > limit:
-            # With each row's count capped, a few crowded rows in the sample cannot cause a refusal.
-            typical = self.pairs_per_row(ra, dec, most=16 * limit // len(ra), n_sampled=_SAMPLE_ROWS)
-            self._check_count(typical * len(ra) / 2, limit)
+        if len(ra) * self.n_rows > limit and self.surely_more_than(ra, dec, 2 * limit / len(ra)):
+            self._check_count(2 * limit, limit)
         counts: list[int] = []
 
         def search(rows: slice) -> list[Pairs]:
@@ -196,15 +195,14 @@ class Neighbours:
         self._check_count(sum(counts), limit)
         return joined([part for parts in found for part in parts])
 
-    def pairs_per_row(self, ra: Floats, dec: Floats, most: int, n_sampled: int = _SAMPLE_ROWS) -> float:
-        """The mean number of pairs in a sample of rows, counting no more than ``most`` for each."""
-        most = min(most, self.n_rows)
-        n_sampled = min(n_sampled, len(ra))
+    def surely_more_than(self, ra: Floats, dec: Floats, pairs_per_row: float) -> bool:
+        """Whether a quick sample of the rows has more pairs than this. A few crowded rows cannot make it so."""
+        n_sampled = min(max(len(ra) // 64, 8 * _CROWDED_ROWS), 1024, len(ra))
+        enough = math.ceil(pairs_per_row * n_sampled)
+        most = min(math.ceil(enough / _CROWDED_ROWS), self.n_rows)
         rows = np.random.default_rng(0).choice(len(ra), n_sampled, replace=False)
-        part, _ = self._search(
-            frozen(ra[rows]), frozen(dec[rows]), slice(0, n_sampled), most, most * n_sampled
-        )
-        return len(part.left) / max(n_sampled, 1)
+        part, _ = self._search(frozen(ra[rows]), frozen(dec[rows]), slice(0, n_sampled), most, enough + most)
+        return len(part.left) > enough
 
     def _search(self, ra: Floats, dec: Floats, rows: slice, most: int, room: int) -> tuple[Pairs, int]:
         """The pairs of as many of the rows as there is room for (at least one), and the next row."""
