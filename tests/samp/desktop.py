@@ -125,6 +125,12 @@ class Desktop:
 
         return eventually(current, what=f"the table {name} in TOPCAT")
 
+    def topcat_subset(self, name, place):
+        """The rows of one subset of the current table, chosen by its place in the main window's list."""
+        self.click(466, 217)
+        self.click(400, 239 + 17 * place)
+        return self.topcat_table(name).to_table()
+
     def aladin(self, script):
         return self.call("aladin", "script.aladin.send", {"script": script}).get("script.result", "")
 
@@ -134,12 +140,22 @@ class Desktop:
         path = self.folder / "exported.tsv"
         self.aladin(f'export "{plane}" {path}; sync')
         names, _, *rows = (line.split("\t") for line in path.read_text().splitlines())
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        return [dict(zip(names, map(str.strip, row), strict=True)) for row in rows]
 
     def xdotool(self, *arguments):
         return subprocess.run(
             [self._require("xdotool"), *map(str, arguments)], check=True, capture_output=True, text=True
         ).stdout
+
+    def click(self, x, y):
+        """With no window manager, every window opens at the same place each time."""
+        self.xdotool(
+            "mousemove", x - 2, y, "sleep", 0.2, "mousemove", x, y, "sleep", 0.1, "click", 1, "sleep", 0.3
+        )
+
+    def is_showing(self, title):
+        search = [self._require("xdotool"), "search", "--onlyvisible", "--name", title]
+        return subprocess.run(search, capture_output=True).returncode == 0
 
     def screenshot(self, path):
         subprocess.run([self._require("import"), "-window", "root", str(path)], check=True)

@@ -23,7 +23,7 @@ _QUASAR, _STAR = [19.05, 18.9, 18.7, 18.55, 18.5], [21.4, 19.2, 18.2, 17.8, 17.6
 
 
 def photometry():
-    """Twelve sources, not in sky order. The even rows look like quasars. Rows 0 and 1 have a null of each type."""
+    """Twelve sources, not in sky order. Even rows look like quasars. Rows 0 and 1 have nulls of each type."""
     rows = np.arange(12)
     magnitudes = np.tile([_QUASAR, _STAR], (6, 1)) + 0.05 * rows[:, None]
     return pa.table(

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from vo_qsel.sky.regions import Cone, Patches
 from vo_qsel.store.records import Run
 from vo_qsel.tables.arrays import floats
+
+if TYPE_CHECKING:
+    from vo_qsel.sky.regions import Cone
 
 
 def label(run: Run) -> str:
@@ -15,8 +18,10 @@ def label(run: Run) -> str:
     return f"{run.name}_simulated" if run.summary.simulated else run.name
 
 
-def field_of(table: pa.Table) -> Cone | None:
+def field_of(table: pa.Table) -> "Cone | None":
     """A cone around a table's positions, if it has any."""
+    from vo_qsel.sky.regions import Patches  # With Numba, which sending to TOPCAT does without.
+
     patches = Patches(floats(table, "ra"), floats(table, "dec"), 1 / 3600)
     return patches.bounding_cone() if len(patches.ra) else None
 
@@ -29,7 +34,7 @@ class Parcel:
     n_rows: int
     rows: Callable[[], pa.Table | pa.RecordBatchReader]
     """Called for each reading, so that a large run can be streamed."""
-    field: Callable[[], Cone | None]
+    field: Callable[[], "Cone | None"]
 
     @classmethod
     def of(cls, table: pa.Table, name: str) -> "Parcel":

@@ -14,7 +14,6 @@ from vo_qsel.errors import SampError
 from vo_qsel.samp.hub import OUR_NAME, Client, Connection, failure_text
 from vo_qsel.samp.outbox import Outbox
 from vo_qsel.samp.parcels import Parcel, label
-from vo_qsel.sky.regions import Cone
 from vo_qsel.store.records import Run
 from vo_qsel.tables.formats import format_named
 from vo_qsel.tables.writing import encode
@@ -122,12 +121,14 @@ def _deliver(
         return Delivery(client, Outcome.REFUSED, reason)
     if not offer.is_read:
         return Delivery(client, Outcome.UNREAD if response.done() else Outcome.SILENT)
-    if is_aladin and (field := parcel.field()):
-        _show_field(connection, client, field)
+    if is_aladin:
+        _show_field(connection, client, parcel)
     return Delivery(client, Outcome.TOOK if response.done() or is_aladin else Outcome.READ)
 
 
-def _show_field(connection: Connection, aladin: Client, field: Cone) -> None:
+def _show_field(connection: Connection, aladin: Client, parcel: Parcel) -> None:
+    if (field := parcel.field()) is None:
+        return
     connection.notify(aladin, POINT_AT, {"ra": f"{field.ra_deg:.7f}", "dec": f"{field.dec_deg:.7f}"})
     width_deg = min(max(2.4 * field.radius_deg, 0.05), 180.0)
     # A call, not a notification: a hub drops a message whose sender has left, and we may be about to.

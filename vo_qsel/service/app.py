@@ -1,5 +1,6 @@
 """The service as a Flask application, or as a blueprint to mount in another."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,7 +11,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from vo_qsel.jobs.quota import MB
 from vo_qsel.samp.plugin import Plugin
-from vo_qsel.service import desk, logs, pages, runs, scs, tap
+from vo_qsel.service import desk, logs, pages, pages_observing, runs, scs, tap
 from vo_qsel.service.access import check_request
 from vo_qsel.service.context import Service
 from vo_qsel.service.faults import fault_response
@@ -22,6 +23,7 @@ NAME = "vo_qsel"
 FORM_BYTES = 4 * MB
 """Room in a request for all but its files: the longest query, percent-encoded."""
 _FORM_PARTS = 200
+_BARE_BOUNDARY = re.compile(r"boundary=(=[\w=]+)")
 
 
 def create_blueprint(settings: Settings | None = None, plugin: Plugin | None = None) -> Blueprint:
@@ -38,6 +40,7 @@ def create_blueprint(settings: Settings | None = None, plugin: Plugin | None = N
         scs.blueprint,
         runs.blueprint,
         pages.blueprint,
+        pages_observing.blueprint,
         desk.blueprint,
     ]
     for part in parts:
@@ -56,6 +59,9 @@ def create_blueprint(settings: Settings | None = None, plugin: Plugin | None = N
         request.max_content_length = service.settings.limits.upload_mb * MB + FORM_BYTES
         request.max_form_memory_size = FORM_BYTES
         request.max_form_parts = _FORM_PARTS
+        if request.content_type:
+            # TapPlus leaves its boundary of equals signs unquoted, and Werkzeug would then read no part.
+            request.environ["CONTENT_TYPE"] = _BARE_BOUNDARY.sub(r'boundary="\1"', request.content_type)
         check_request()
 
     @blueprint.after_request
@@ -72,14 +78,13 @@ def create_app(settings: Settings | None = None, plugin: Plugin | None = None) -
     settings = settings or load_settings()
     app = Flask(NAME, static_folder=None)
     app.register_blueprint(create_blueprint(settings, plugin))
-    if settings.public_url:
-        behind_proxy = ProxyFix(_AtPublicUrl(app.wsgi_app, settings.public_url), x_for=1, x_proto=0)
-        app.wsgi_app = behind_proxy  # type: ignore[method-assign]
+    addressed = _Addressed(app.wsgi_app, settings.public_url)
+    app.wsgi_app = ProxyFix(addressed, x_for=1, x_proto=0) if settings.public_url else addressed  # type: ignore[method-assign]
     return app
 
 
-class _AtPublicUrl:
-    """Makes each request look as it did at the proxy, so that every URL built from it is right."""
+class _Addressed:
+    """Gives each request the address that its client meant, so that every URL built from it is right."""
 
     def __init__(self, application: Any, public_url: str) -> None:
         self._application = application
@@ -87,14 +92,16 @@ class _AtPublicUrl:
         self._prefix = unquote(self._url.path.rstrip("/"), "latin-1")
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-        if f"{path}/".startswith(f"{self._prefix}/"):  # A proxy may or may not have taken the prefix off.
-            path = path.removeprefix(self._prefix)
-        environ |= {
-            "vo_qsel.host_sent": environ.get("HTTP_HOST", ""),
-            "HTTP_HOST": self._url.netloc,
-            "wsgi.url_scheme": self._url.scheme,
-            "SCRIPT_NAME": self._prefix,
-            "PATH_INFO": path,
-        }
+        # Given a TAP URL that ends in a slash, STILTS asks for tap//sync, and follows no redirect from it.
+        environ["PATH_INFO"] = environ.get("PATH_INFO", "").replace("//", "/")
+        if self._url.netloc:
+            path = environ.get("SCRIPT_NAME", "") + environ["PATH_INFO"]
+            has_prefix = f"{path}/".startswith(f"{self._prefix}/")  # The proxy may have taken it off.
+            environ |= {
+                "vo_qsel.host_sent": environ.get("HTTP_HOST", ""),
+                "HTTP_HOST": self._url.netloc,
+                "wsgi.url_scheme": self._url.scheme,
+                "SCRIPT_NAME": self._prefix,
+                "PATH_INFO": path.removeprefix(self._prefix) if has_prefix else path,
+            }
         return self._application(environ, start_response)

@@ -14,9 +14,11 @@ from flask import Blueprint, Response, jsonify, make_response, render_template
 from vo_qsel import __version__
 from vo_qsel.adql.names import quoted
 from vo_qsel.archives.surveys import load_surveys
-from vo_qsel.errors import InputError
+from vo_qsel.errors import InputError, NotFoundError
 from vo_qsel.models.registry import DEFAULT_MODEL, stored_names
 from vo_qsel.samp.parcels import field_of, label
+from vo_qsel.selection.designations import designation
+from vo_qsel.selection.visibility import SITES
 from vo_qsel.service import pages_source
 from vo_qsel.service.access import is_operator
 from vo_qsel.service.context import current_service
@@ -91,10 +93,11 @@ def region() -> Response:
     """The form's coordinates, in any notation, as a parameter of a selection job."""
     typed = {name: str(text).strip() for name, text in json_body().items()}
     if typed.get("kind") == "box":
-        # 0 to 360 is a ring, which must not become 0 to 0.
-        ra_max = 360.0 if typed.get("ra_max") == "360" else parse_ra(typed.get("ra_max", ""))
-        declinations = (parse_dec(typed.get(name, "")) for name in ("dec_min", "dec_max"))
-        numbers = [parse_ra(typed.get("ra_min", "")), ra_max, *declinations]
+        first, last = typed.get("ra_min", ""), typed.get("ra_max", "")
+        # From 0 to 360 is a ring, though the two ends are one place.
+        is_ring = parse_ra(first) == parse_ra(last) and last.startswith(("360", "24:", "24 ", "24h"))
+        numbers = [0.0, 360.0] if is_ring else [parse_ra(first), parse_ra(last)]
+        numbers += [parse_dec(typed.get(name, "")) for name in ("dec_min", "dec_max")]
         return jsonify(name="BOX", value=" ".join(map(repr, numbers)))
     try:
         radius_deg = float(typed["radius"]) * _DEG_PER_UNIT[typed["unit"]]
@@ -115,6 +118,7 @@ def run(name: str) -> str:
         label=label(view.run),
         table_name=f"runs.{quoted(view.run.name)}",
         surveys=load_surveys(),
+        sites=SITES,
         **_listing(view, query, view.matching(query), 0),
     )
 
@@ -171,7 +175,9 @@ def points(name: str) -> Response:
 @blueprint.get("/page/<name>/sources/<int:row_id>")
 def source(name: str, row_id: int) -> Response:
     view = _view(name)
-    row = pages_source.read_source(view.run, row_id)
+    if row_id >= view.run.table.n_rows:
+        raise NotFoundError(f"The run {view.run.name} has no source with row_id {row_id}.")
+    row = view.run.rows([row_id])
     values = row.to_pylist()[0]
     ra_deg, dec_deg = values.get("ra"), values.get("dec")
     has_position = ra_deg is not None and dec_deg is not None
@@ -180,6 +186,7 @@ def source(name: str, row_id: int) -> Response:
         "vo_qsel/source.html",
         view=view,
         source=values,
+        designation=has_position and designation(ra_deg, dec_deg),
         position=has_position and f"{format_ra(ra_deg)} {format_dec(dec_deg)}",
         links=pages_source.sky_links(ra_deg, dec_deg) if has_position else {},
         evidence=pages_source.evidence(values),

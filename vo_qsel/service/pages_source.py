@@ -8,10 +8,9 @@ from urllib.parse import quote, urlencode
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from vo_qsel.archives.surveys import load_surveys
-from vo_qsel.errors import NotFoundError, QselError
+from vo_qsel.errors import QselError
 from vo_qsel.models.photometry import BANDS, optical
 from vo_qsel.models.sky_model import SkyModel
 from vo_qsel.models.sky_redshift import Z_EDGES
@@ -39,35 +38,14 @@ class Evidence(NamedTuple):
 
     @property
     def factor(self) -> str:
-        """What the odds are multiplied or divided by."""
+        """What the odds are multiplied by."""
         if self.log_odds is None:
             return ""
-        size = math.exp(min(abs(self.log_odds), 100))
-        if size < 1.05:
-            return "none"
-        number = (
-            f"{size:.1f}"
-            if size < 9.95
-            else f"{size:,.0f}"
-            if size < 1e5
-            else f"{size:.0e}".replace("+0", "+")
-        )
-        return f"{'×' if self.log_odds > 0 else '÷'} {number}"
-
-
-def read_source(run: Run, row_id: int) -> pa.Table:
-    """A table of one row, for which only its row group is read."""
-    offset = row_id
-    for path in run.table.files:
-        with pq.ParquetFile(path) as file:
-            for group in range(file.num_row_groups):
-                if offset < (n_rows := file.metadata.row_group(group).num_rows):
-                    rows = file.read_row_group(group, run.table.schema.names)
-                    return rows.select(run.table.schema.names).take([offset])
-                offset -= n_rows
-    raise NotFoundError(
-        f"The run {run.name} has {run.table.n_rows:,} sources, and none with row_id {row_id}."
-    )
+        times = "× " if self.log_odds > 0 else "× 1/"
+        if abs(self.log_odds) > math.log(1e6):
+            return "over 10⁶" if self.log_odds > 0 else "under 10⁻⁶"
+        size = float(f"{math.exp(abs(self.log_odds)):.2g}")
+        return "none" if size == 1 else f"{times}{size:,.{int(size < 10)}f}"
 
 
 def bands(row: pa.Table) -> list[dict[str, Any]]:
@@ -127,7 +105,7 @@ def evidence(source: Source) -> list[Evidence]:
     terms = [
         Evidence(label, detail, source[column])
         for label, detail, column in (
-            ("Number counts", "at this brightness and latitude", "log_odds_prior"),
+            ("Number counts", "for its i and latitude", "log_odds_prior"),
             ("SDSS", "colours and shape", "log_odds_optical"),
         )
         if source.get(column) is not None

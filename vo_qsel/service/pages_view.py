@@ -1,6 +1,7 @@
 """A run as its page needs it: a few columns in memory, to be cut again, boxed, sorted and paged at once."""
 
 import math
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,9 +17,11 @@ from numpy.typing import NDArray
 from vo_qsel.archives.surveys import load_surveys
 from vo_qsel.errors import InputError
 from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_of
+from vo_qsel.selection.forecast import Yield, expected_yield
 from vo_qsel.store.records import Run
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.declared import declared_fields
+from vo_qsel.tables.metadata import ColumnInfo
 
 PAGE_ROWS = 25
 LEAST_P = 0.01
@@ -29,6 +32,7 @@ _VIEWS_KEPT = 3
 _COLOURS = {"u_g": ("u0", "g0"), "g_r": ("g0", "r0"), "r_i": ("r0", "i0"), "i_z": ("i0", "z0")}
 PLOTTED = ("sky_x", "dec", *_COLOURS, "z_phot", "i0")
 _SHOWN = ("row_id", "ra", "dec", "p_qso", "z_phot", "i0", "spec_class", "qsel_flags")
+_NAMES_AN_ID = re.compile(r"id(_|$)|name|designation", re.IGNORECASE)
 
 Rows = NDArray[np.intp]
 
@@ -63,8 +67,7 @@ class Figures(NamedTuple):
     """What a threshold gives, if the model's probabilities are right."""
 
     n_candidates: int
-    quasars: float
-    quasars_sigma: float
+    quasars: Yield
     purity: float | None
     kept: float | None
     """The share of the quasars expected among all the sources that pass the other cuts."""
@@ -118,10 +121,11 @@ class RunView:
 
     def figures(self, min_p: float) -> Figures:
         p_qso = self._score[self._is_candidate(min_p)]
-        quasars = float(p_qso.sum())
-        sigma = math.sqrt((p_qso * (1 - p_qso)).sum())
-        purity = quasars / len(p_qso) if len(p_qso) else None
-        return Figures(len(p_qso), quasars, sigma, purity, quasars / self._all_quasars if quasars else None)
+        quasars = expected_yield(p_qso)
+        purity = quasars.mean / len(p_qso) if len(p_qso) else None
+        return Figures(
+            len(p_qso), quasars, purity, quasars.mean / self._all_quasars if quasars.mean else None
+        )
 
     def _is_candidate(self, min_p: float) -> NDArray[np.bool_]:
         if not self.least_p <= min_p <= 1:
@@ -186,14 +190,16 @@ def _column_or_nulls(batch: pa.Table, name: str) -> pa.ChunkedArray | pa.Array:
 
 
 def _id_column(schema: pa.Schema) -> str:
-    """What the user knows a source by: the first of their own columns that could be a name, else SDSS's id."""
-    own = (
-        [field for field in schema if field.name not in declared_fields()]
+    """What the user knows a source by: an identifier among their own columns, or else SDSS's, or ours."""
+    own = [
+        field.name
+        for field in schema
         if "input_row" in schema.names
-        else []
-    )
-    names = [field.name for field in own if pa.types.is_string(field.type) or field.type == pa.int64()]
-    return next(name for name in (*names, "sdss_id", "input_row", "row_id") if name in schema.names)
+        and field.name not in declared_fields()
+        and (pa.types.is_string(field.type) or pa.types.is_integer(field.type))
+        and (ColumnInfo.of(field).ucd.startswith("meta.id") or _NAMES_AN_ID.search(field.name))
+    ]
+    return next(name for name in (*own, "sdss_id", "input_row", "row_id") if name in schema.names)
 
 
 def _lies_across_ra_zero(ra_deg: NDArray[np.floating]) -> bool:

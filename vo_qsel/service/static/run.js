@@ -172,7 +172,11 @@ fromTools.addEventListener(HIGHLIGHT, ({ detail }) => {
   if (detail.run === run && detail.row_ids.length) open(detail.row_ids[0]);
 });
 fromTools.addEventListener(SELECT, ({ detail }) => {
-  if (detail.run === run) select(detail.row_ids.length ? `From ${detail.sender}` : "", { rowIds: detail.row_ids.length ? detail.row_ids : null });
+  if (detail.run !== run) return;
+  // Aladin sends a selection with every click, and a list of one row would be no use.
+  if (detail.row_ids.length > 1) return select(`From ${detail.sender}`, { rowIds: detail.row_ids });
+  if (query.row_ids) select("");
+  if (detail.row_ids.length) open(detail.row_ids[0]);
 });
 fromTools.addEventListener(POINT_AT, ({ detail }) => {
   scene.pointer = detail;

@@ -9,10 +9,10 @@ const DRAG_PX = 5;
 const QUANTITIES = {
   sky_x: { label: "RA (deg)", least: 0.01, reversed: true, shown: (ra) => (ra + 360) % 360 },
   dec: { label: "Dec (deg)", least: 0.01 },
-  u_g: { label: "u − g", least: 1, trim: 0.02 },
-  g_r: { label: "g − r", least: 1, trim: 0.02 },
-  r_i: { label: "r − i", least: 1, trim: 0.02 },
-  i_z: { label: "i − z", least: 1, trim: 0.02 },
+  u_g: { label: "u − g", least: 1, trim: 0.005 },
+  g_r: { label: "g − r", least: 1, trim: 0.005 },
+  r_i: { label: "r − i", least: 1, trim: 0.005 },
+  i_z: { label: "i − z", least: 1, trim: 0.005 },
   z_phot: { label: "Photometric redshift", least: 1 },
   i0: { label: "i (mag)", least: 2, reversed: true, trim: 0.01 },
 };
@@ -41,10 +41,13 @@ export class Scatter {
     const { score } = this.scene.points;
     this.rows = [...this.xs.keys()].filter((n) => this.xs[n] !== null && this.ys[n] !== null);
     if (this.candidatesOnly) this.rows = this.rows.filter((n) => score[n] >= 0.01);
+    // Faint and flagged sources have wild colours, so those that pass the other cuts set the scale.
+    const sound = this.xName === "sky_x" ? [] : this.rows.filter((n) => score[n] >= 0);
+    const scaling = sound.length ? sound : this.rows;
     this.ranges = [this.xName, this.yName].map((name) => {
       const { least, trim = 0 } = QUANTITIES[name];
       const values = this.scene.points[name];
-      const sorted = Float64Array.from(this.rows, (n) => values[n]).sort();
+      const sorted = Float64Array.from(scaling, (n) => values[n]).sort();
       const cut = Math.floor(trim * sorted.length);
       const likely = this.rows.filter((n) => score[n] >= 0.1).map((n) => values[n]);
       return extent([...sorted.slice(cut, sorted.length - cut), ...likely], least);
@@ -75,8 +78,10 @@ export class Scatter {
     const { pen } = chart;
     const candidates = this.rows.filter(scene.isCandidate);
     const others = this.candidatesOnly ? [] : this.rows.filter((n) => !scene.isCandidate(n));
+    const speck = others.length > 3000 ? 0.8 : others.length > 200 ? 1.2 : 2;
     const layers = [
-      { rows: others, colour: "speck", radius: others.length > 3000 ? 0.8 : 1.2 },
+      { rows: others.filter((n) => scene.points.score[n] < 0), colour: "line", radius: speck },
+      { rows: others.filter((n) => scene.points.score[n] >= 0), colour: "speck", radius: speck },
       { rows: candidates, colour: "quasar", radius: Math.min(Math.max(40 / Math.sqrt(candidates.length), 1), 3.2) },
     ];
     for (const { rows, colour, radius } of layers) {
@@ -97,7 +102,7 @@ export class Scatter {
     const { source, pointer } = this.scene;
     const { pen } = chart;
     const box = this.drag?.box ?? this.scene.box;
-    Object.assign(pen, { strokeStyle: chart.colour("accent"), fillStyle: chart.colour("accent"), lineWidth: 1 });
+    Object.assign(pen, { strokeStyle: chart.colour("accent"), lineWidth: 1 });
     if (box?.[this.xName] && box[this.yName]) {
       const [left, right] = box[this.xName].map((x) => chart.left(x));
       const [bottom, top] = box[this.yName].map((y) => chart.top(y));
@@ -105,11 +110,11 @@ export class Scatter {
     }
     if (source && source[this.xName] !== null && source[this.yName] !== null) {
       const [left, top] = [chart.left(source[this.xName]), chart.top(source[this.yName])];
-      chart.dot(left, top, 3);
-      pen.lineWidth = 1.5;
-      pen.beginPath();
-      pen.arc(left, top, 7.5, 0, 2 * Math.PI);
-      pen.stroke();
+      // Rings, so that it stands out in a crowd.
+      for (const [radius, colour] of [[9.5, "card"], [8.5, "accent"], [6.5, "card"], [3.5, "accent"]]) {
+        pen.fillStyle = chart.colour(colour);
+        chart.dot(left, top, radius);
+      }
     }
     if (pointer && this.xName === "sky_x") {
       const middle = (this.ranges[0][0] + this.ranges[0][1]) / 2;

@@ -36,7 +36,9 @@ async function jobParameters() {
     const { name, value } = await ask(form.dataset.region, { kind, ...typed });
     job.set(name, value);
   }
-  for (const survey of form.querySelectorAll("[name=survey]:enabled")) job.append(survey.checked ? "WITH" : "WITHOUT", survey.value);
+  for (const { checked, defaultChecked, value } of form.elements.survey) {
+    if (checked !== defaultChecked) job.append(checked ? "WITH" : "WITHOUT", value);
+  }
   for (const pair of (typed.columns ?? "").split(",")) job.append("COLUMN", pair.trim());
   job.set("NAME", typed.run_name.trim());
   job.set("MODEL", typed.model);

@@ -106,9 +106,9 @@ async function send(tool, table) {
   }
   if (isAladin && field) await hub("notify", clientId, message(POINT_AT, field));
   const what = `${table.label} (${rowIds.length.toLocaleString("en")} rows)`;
-  if (response) return { taken: true, text: `${tool} took ${what}.` };
-  // Aladin never answers a load into an empty stack, though the table loads.
-  return { taken: isAladin, text: isAladin ? `Sent ${what} to Aladin.` : `${tool} has not answered.` };
+  // Aladin never answers a load into an empty stack, though the table loads. A hub lets no page zoom it.
+  if (isAladin) return { taken: true, text: `Sent ${what} to Aladin. Zoom in there to see the field.` };
+  return { taken: Boolean(response), text: response ? `${tool} took ${what}.` : `${tool} has not answered.` };
 }
 
 /** Tell each client where some sources are in the last table of the run that it was sent. */

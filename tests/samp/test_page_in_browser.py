@@ -1,0 +1,316 @@
+"""The pages in Chromium. Each test also fails on any error in the console."""
+
+import csv
+import re
+import threading
+
+import pyarrow as pa
+import pytest
+from flask import Flask
+from playwright.sync_api import expect
+from werkzeug.serving import make_server
+
+from tests.samp.browser import chromium, watched_page
+from tests.samp.desktop import loopback_only
+from tests.samp.tools import FIRST_ID, Tool, make_run, photometry, running_hub
+from tests.service.serving import serving
+from vo_qsel.selection.cuts import ranked
+from vo_qsel.selection.pipeline import run_selection
+from vo_qsel.selection.recipe import Recipe
+from vo_qsel.service.app import NAME, create_blueprint
+from vo_qsel.settings import Settings
+from vo_qsel.sky.regions import Cone
+from vo_qsel.store.store import Store
+from vo_qsel.tables.writing import write_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyvo.samp.SAMPWarning")
+
+MARKUP = '<img src="x" onerror="alert(1)"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def browser(require):
+    with loopback_only(require), chromium(require) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def site(browser, shared_data, tmp_path_factory):
+    """A server that has the surveys' rows for one real field, and a run of that field."""
+    store = Store(tmp_path_factory.mktemp("site"))
+    catalogs = {name: str(shared_data / "fields" / f"field0830_{name}.vot") for name in ("sdss", "2mass")}
+    run = run_selection(
+        Recipe(Cone(127.5, 1.5, 0.2333), catalogs=catalogs, offline=True), store, name="field"
+    )
+    with serving(store.home, catalogs=catalogs) as url:
+        yield url, run
+
+
+def listed_ids(page):
+    return page.locator("#listing tbody th").all_inner_texts()
+
+
+def forgive(page, words):
+    """Chromium logs every failed request, even one that the page expects and explains."""
+    assert all(words in error for error in page.errors)
+    page.errors.clear()
+
+
+def test_from_coordinates_to_a_downloaded_list(page, site):
+    url, run = site
+    p_qso = ranked(run)["p_qso"].to_numpy()
+    page.goto(url)
+    page.get_by_label("Right ascension").fill("08 30 00")
+    page.get_by_label("Declination").fill("+01:30:00")
+    page.get_by_label("Radius").fill("0.2333")
+    page.get_by_label("Unit").select_option("deg")
+    page.get_by_label("Name of the run").fill("typed")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    page.wait_for_url("**/runs/typed", timeout=120_000)
+    expect(page.locator("#n-candidates")).to_have_text(str(run.summary.n_candidates))
+    expect(page.locator(".steps")).to_contain_text("With a 2MASS counterpart")
+
+    page.get_by_role("slider").press("Home")
+    kept = p_qso[p_qso >= 0.01]
+    assert len(kept) > run.summary.n_candidates
+    expect(page.locator("#n-candidates")).to_have_text(str(len(kept)))
+    expect(page.locator("#n-quasars")).to_contain_text(f"{kept.sum():.1f} ±")
+    expect(page.locator("#purity")).to_have_text(f"{kept.mean():.0%}")
+
+    second = listed_ids(page)[1]
+    page.get_by_role("button", name=second, exact=True).click()
+    source = page.locator("#source")
+    expect(source).to_contain_text(f"row_id {second}")
+    for words in (
+        "Spectral energy distribution",
+        "Redshift distribution",
+        "Number counts",
+        "2MASS",
+        "no flags",
+    ):
+        expect(source).to_contain_text(words)
+    assert source.get_by_role("link").all_inner_texts() == ["SkyServer", "Legacy Survey", "SIMBAD", "NED"]
+
+    page.get_by_text("Download", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Candidates as CSV").click()
+    rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
+    assert len(rows) == len(kept)
+    assert [row["row_id"] for row in rows[:10]] == listed_ids(page)[:10]
+
+
+def test_mistakes_in_the_form_are_explained(page, site):
+    page.goto(site[0])
+    for label, text, words in (
+        ("Declination", "91", "'91' is not a declination"),
+        ("Radius", "wide", "'wide' is not a radius"),
+        ("Name of the run", MARKUP, f"{MARKUP!r} cannot name a run"),
+        ("Name of the run", "field", "already a run named 'field'"),
+    ):
+        field = page.get_by_label(label)
+        before = field.input_value()
+        field.fill(text)
+        page.get_by_role("button", name="Select candidates").click()
+        expect(page.get_by_role("alert")).to_contain_text(words)
+        assert page.locator("#fault *").count() == 0
+        field.fill(before)
+    forgive(page, "status of 40")
+
+
+def test_a_dropped_file_keeps_its_ids_exact_and_its_markup_as_text(page, site, tmp_path):
+    table = photometry().append_column(MARKUP, pa.array([MARKUP] * 12))
+    write_table(table, tmp_path / "mine.csv")
+    page.goto(site[0])
+    drop = """([name, text]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([text], name));
+        document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    page.evaluate(drop, ["<b>mine.csv", (tmp_path / "mine.csv").read_text()])
+    expect(page.locator("#file-name")).to_have_text("<b>mine.csv")
+    page.get_by_role("button", name="Select candidates").click()
+    page.wait_for_url("**/runs/*", timeout=120_000)
+
+    assert sorted(listed_ids(page)) == [str(FIRST_ID + row) for row in range(0, 12, 2)]
+    page.get_by_role("button", name=str(FIRST_ID)).click()
+    expect(page.locator("#source h2")).to_have_text(str(FIRST_ID))
+    page.get_by_text(re.compile(r"All \d+ columns")).click()
+    assert page.locator(".columns").get_by_text(MARKUP, exact=True).count() == 2
+    assert page.locator("main img, main b").count() == 0
+
+
+def test_markup_in_the_name_of_a_run_or_a_source_stays_text(page, site):
+    url, run = site
+    store = Store(run.folder.parents[1])
+    make_run(store, "named", photometry().add_column(0, f"{MARKUP} name", pa.array([MARKUP] * 12)))
+    page.goto(f"{url}/runs/named")
+    expect(page.locator("#source h2")).to_have_text(MARKUP)
+    assert listed_ids(page) == [MARKUP] * 6
+    assert page.locator("main img, main b").count() == 0
+
+    assert page.goto(f"{url}/runs/<img src=x onerror=alert(1)>").status == 404
+    expect(page.locator("main")).to_contain_text("There is no run named '<img src=x onerror=alert(1)>'")
+    assert page.locator("main img").count() == 0
+    forgive(page, "404")
+
+
+def test_the_table_sorts_pages_and_opens_sources_by_keyboard(page, site):
+    url, run = site
+    by_brightness = run.sources(["row_id", "i0"]).sort_by("i0")["row_id"].to_pylist()
+    page.goto(f"{url}/runs/field")
+    page.get_by_role("radio", name="Candidates").press("ArrowRight")
+    expect(page.locator("#shown-rows")).to_have_text(f"1–25 of {run.table.n_rows:,}")
+    page.locator("#sort-i0").press("Enter")
+    expect(page.locator("[aria-sort=ascending]")).to_have_text("i")
+    expect(page.locator("#sort-i0")).to_be_focused()
+    page.get_by_role("button", name="Next page").press("Enter")
+    expect(page.locator("#shown-rows")).to_contain_text("26–50")
+    assert listed_ids(page) == [str(row_id) for row_id in by_brightness[25:50]]
+
+    page.locator(f"#source-{by_brightness[25]}").press("ArrowDown")
+    expect(page.locator("#source")).to_contain_text(f"row_id {by_brightness[26]}")
+    page.reload()
+    expect(page.locator("#source")).to_contain_text(f"row_id {by_brightness[26]}")
+
+
+def test_a_box_in_one_plot_selects_in_the_table_and_a_click_opens_a_source(page, site):
+    url, run = site
+    candidates = run.candidates().to_pylist()
+    page.goto(f"{url}/runs/field")
+    page.wait_for_function("() => document.querySelector('canvas').width !== 300")
+    sky = page.locator("canvas").first.bounding_box()
+    top, middle = sky["y"] + 10, sky["y"] + 8 + (sky["height"] - 46) / 2
+    page.mouse.move(sky["x"] + 55, top)
+    page.mouse.down()
+    page.mouse.move(sky["x"] + sky["width"] - 12, middle, steps=3)
+    page.mouse.up()
+    expect(page.locator("#selection")).to_be_visible()
+    expect(page.locator("#shown-rows")).not_to_contain_text(f"of {len(candidates)}")
+    north = {str(row["row_id"]) for row in candidates if row["dec"] > 1.505}
+    south = {str(row["row_id"]) for row in candidates if row["dec"] < 1.495}
+    assert north <= set(listed_ids(page))
+    assert not south & set(listed_ids(page))
+
+    page.keyboard.press("Escape")
+    expect(page.locator("#shown-rows")).to_contain_text(f"of {len(candidates)}")
+    target = max(candidates[1:], key=lambda row: row["dec"])
+    pixels_per_deg = (sky["height"] - 46) / (1.08 * 2 * 0.2333)
+    centre = sky["x"] + 52 + (sky["width"] - 62) / 2
+    page.mouse.click(
+        centre - (target["ra"] - 127.5) * pixels_per_deg, middle - (target["dec"] - 1.5) * pixels_per_deg
+    )
+    expect(page.locator("#source")).to_contain_text(f"row_id {target['row_id']}")
+
+
+def test_a_forecast_follows_the_goal_and_its_targets_can_be_downloaded(page, site):
+    url, run = site
+    page.goto(f"{url}/runs/field")
+    page.get_by_label("Number of targets").fill("7")
+    page.keyboard.press("Tab")
+    best = ranked(run)["p_qso"].to_numpy()[:7]
+    expect(page.locator("#forecast")).to_contain_text(f"7 targets should give {best.sum():.1f} ±")
+    page.get_by_label("Site").fill("keck")
+    page.get_by_label("Evening of").fill("2027-02-05")
+    expect(page.locator("#forecast")).to_contain_text("dark hours")
+    expect(page.locator("#forecast")).not_to_have_attribute("aria-busy", "true")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Targets as Keck starlist").click()
+    assert [line[:3] for line in download.value.path().read_text().splitlines()] == ["J08"] * 7
+
+    page.get_by_label("Choose targets by").select_option("purity")
+    page.get_by_label("Purity, 0 to 1").fill("90")
+    page.keyboard.press("Tab")
+    expect(page.locator("#forecast")).to_contain_text("The purity is 90, but must be a share")
+    expect(page.locator("#target-files")).to_be_hidden()
+    forgive(page, "400")
+
+
+def test_with_no_hub_the_page_offers_a_download_and_a_url(page, site):
+    url, _ = site
+    page.goto(f"{url}/runs/field")
+    page.get_by_label("Least p_qso, as a number").fill("0.925")
+    page.get_by_role("button", name="Send to Aladin").click()
+    alert = page.get_by_role("alert")
+    expect(alert).to_contain_text("No SAMP hub can be reached from this browser")
+    table_url = f"{url}/runs/field/candidates.vot?min_p=0.925"
+    expect(alert.locator("code")).to_have_text(table_url)
+    expect(alert.get_by_role("link", name="download the table")).to_have_attribute("href", table_url)
+    forgive(page, "ERR_CONNECTION_REFUSED")
+
+
+def test_a_received_table_waits_for_a_click_and_selections_cross_both_ways(page, lock_file, home, tmp_path):
+    write_table(photometry(), tmp_path / "mine.vot")
+    with serving(home, samp=True) as url:
+        page.goto(url)
+        expect(page.locator("#desk-status")).to_have_text("No SAMP hub")
+        with running_hub(), Tool("topcat") as topcat:
+            expect(page.locator("#desk-status")).to_have_text("SAMP: topcat")
+            topcat.tell_plugin(
+                "table.load.votable", {"url": (tmp_path / "mine.vot").as_uri(), "name": "<i>mine"}
+            )
+            expect(page.locator("#inbox")).to_contain_text("topcat sent <i>mine (12 rows)")
+            assert topcat.documents.empty()
+            page.get_by_role("button", name="Classify").click()
+            table_id = topcat.received()[0]["table-id"]
+            topcat.heard("table.select.rowList")
+            page.get_by_role("link", name="Open the run").click()
+            page.get_by_role("button", name="Dismiss").click()
+            expect(page.locator("#inbox")).to_be_empty()
+
+            topcat.tell_plugin("table.select.rowList", {"table-id": table_id, "row-list": ["1", "4"]})
+            expect(page.locator("#selection")).to_contain_text("From topcat")
+            expect(page.locator("#listing tbody th")).to_have_text([str(FIRST_ID + 4), str(FIRST_ID + 1)])
+
+            sky = page.locator("canvas").first.bounding_box()
+            page.mouse.move(sky["x"] + 53, sky["y"] + 9)
+            page.mouse.down()
+            page.mouse.move(sky["x"] + sky["width"], sky["y"] + sky["height"], steps=3)
+            page.mouse.up()
+            assert topcat.heard("table.select.rowList")["row-list"] == ["0", "2", "4", "6", "8", "10"]
+
+            page.get_by_role("button", name="Send to Aladin").click()
+            expect(page.get_by_role("alert")).to_contain_text("Aladin is not on the SAMP hub")
+            forgive(page, "400")
+        page.goto("about:blank")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_nothing_is_wider_than_a_phone(browser, site, scheme):
+    with watched_page(browser, width=360, height=740, color_scheme=scheme) as page:
+        page.goto(site[0])
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        page.get_by_role("link", name=re.compile("^field")).click()
+        expect(page.locator("#energy-chart")).to_be_visible()
+        page.get_by_text("Download", exact=True).click()
+        assert page.locator(".menu > div").bounding_box()["x"] >= 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_it_works_mounted_under_a_prefix_and_asks_for_nothing_outside_it(page, home, run):
+    app = Flask("observatory")
+    app.register_blueprint(create_blueprint(Settings(home=home, offline=True)), url_prefix="/tools/qsel")
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    url = f"http://127.0.0.1:{server.port}/tools/qsel"
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    thread = threading.Thread(target=server.serve_forever)
+    thread.start()
+    try:
+        page.goto(f"{url}/")
+        page.get_by_role("link", name="twelve").click()
+        expect(page.locator("#energy-chart")).to_be_visible()
+        page.get_by_role("radio", name="All sources").check()
+        expect(page.locator("#shown-rows")).to_have_text("1–12 of 12")
+        expect(page.locator("#snippet")).to_contain_text(f'TAPService("{url}/tap")')
+    finally:
+        server.shutdown()
+        thread.join()
+        app.extensions[NAME].close()
+    assert [each for each in asked if not each.startswith(f"{url}/")] == []

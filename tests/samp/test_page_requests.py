@@ -1,0 +1,195 @@
+"""What the pages ask of the server, without a browser."""
+
+import csv
+import html
+import re
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import requests
+
+from tests.samp.tools import FIRST_ID, make_run, photometry
+from tests.service.serving import TOKEN, serving
+from vo_qsel.selection.cuts import ranked
+from vo_qsel.selection.pipeline import run_selection
+from vo_qsel.selection.recipe import Recipe
+from vo_qsel.service import pages_view
+from vo_qsel.service.pages_source import Evidence, bands, sky_links
+from vo_qsel.service.pages_view import Query, RunView
+from vo_qsel.simulate.sky import simulate_sky
+from vo_qsel.sky.regions import Cone
+from vo_qsel.store.store import Store
+
+JSON = {"Accept": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    """A simulated run across RA 0."""
+    folder = tmp_path_factory.mktemp("simulated")
+    catalogs = simulate_sky(Cone(0, -1, 0.5), seed=7).write(folder)
+    return run_selection(Recipe(Cone(0, -1, 0.4), catalogs=catalogs, offline=True), Store(folder), name="a-b")
+
+
+@pytest.fixture(scope="module")
+def url(simulated):
+    with serving(simulated.folder.parents[1]) as url:
+        yield url
+
+
+@pytest.mark.parametrize("min_p", [0.01, 0.2, 0.5, 0.975, 1])
+def test_the_page_the_download_and_the_linked_rows_agree_at_any_threshold(url, simulated, min_p):
+    expected = [row["row_id"] for row in ranked(simulated).to_pylist() if row["p_qso"] >= min_p]
+    linked = requests.post(f"{url}/page/a-b/row-ids", json={"min_p": min_p}).json()["row_ids"]
+    download = requests.get(f"{url}/runs/a-b/candidates.csv", {"min_p": min_p}).text
+    figures = requests.post(f"{url}/page/a-b/rows", json={"min_p": min_p}).json()["figures_html"]
+    assert linked == [int(row["row_id"]) for row in csv.DictReader(download.splitlines())] == expected
+    assert f'id="n-candidates">{len(expected)}<' in figures
+
+
+def test_a_simulated_run_is_called_so_wherever_it_shows(url):
+    source = requests.get(f"{url}/page/a-b/sources/0").json()["html"]
+    for text in (requests.get(url).text, requests.get(f"{url}/runs/a-b").text, source):
+        assert ">Simulated<" in text
+    assert 'data-label="a-b_simulated"' in requests.get(f"{url}/runs/a-b").text
+    assert (
+        "a-b_simulated_targets.reg"
+        in requests.get(f"{url}/runs/a-b/targets.reg").headers["Content-Disposition"]
+    )
+
+
+def test_the_snippet_runs_as_it_stands_and_gives_the_candidates(url, simulated):
+    snippet = re.search(r'(?s)<code id="snippet">(.*?)</code>', requests.get(f"{url}/runs/a-b").text)[1]
+    names = {}
+    exec(html.unescape(snippet), names)
+    assert sorted(names["candidates"]["row_id"]) == sorted(simulated.candidates()["row_id"].to_pylist())
+
+
+def test_a_field_across_ra_zero_is_plotted_in_one_piece(url):
+    sky_x = requests.get(f"{url}/page/a-b/points").json()["sky_x"]
+    assert -0.41 < min(sky_x) < -0.3 < 0.3 < max(sky_x) < 0.41
+
+
+def test_a_very_large_run_is_sampled_but_its_figures_and_candidates_are_exact(simulated, monkeypatch):
+    whole = RunView(simulated)
+    monkeypatch.setattr(pages_view, "HELD_ROWS", simulated.table.n_rows // 10)
+    sampled = RunView(simulated)
+    assert len(sampled.table) < len(whole.table) / 5
+    assert sampled.figures(0.01) == whole.figures(0.01)
+    query = Query(0.01, sort="i0")
+    assert sampled.row_ids(sampled.matching(query)).tolist() == whole.row_ids(whole.matching(query)).tolist()
+
+
+def test_the_redshift_distribution_is_a_density_that_agrees_with_the_stored_interval(url, simulated):
+    best = simulated.candidates().to_pylist()[0]
+    drawn = requests.get(f"{url}/page/a-b/sources/{best['row_id']}").json()["redshift"]
+    z, density = np.array(drawn["z"]), np.array(drawn["density"])
+    assert np.trapezoid(density, z) == pytest.approx(1, abs=0.02)
+    within = np.linspace(best["z_phot_lo"], best["z_phot_hi"], 500)
+    assert np.trapezoid(np.interp(within, z, density), within) == pytest.approx(0.68, abs=0.12)
+
+
+def test_the_energy_distribution_is_in_ab_and_tells_limits_from_measurements():
+    row = pa.table({"g0": [19.0], "r0": [99.0], "j_mag": [16.0], "j_err": [0.1], "k_limit": [15.0]})
+    assert [(band["name"], band["ab_mag"], band["is_limit"]) for band in bands(row)] == [
+        ("g", 19.0, False),
+        ("J", pytest.approx(16.91), False),
+        ("Ks", pytest.approx(16.85), True),
+    ]
+
+
+def test_evidence_is_worded_as_a_factor():
+    factors = [Evidence("", "", log_odds).factor for log_odds in (None, 0.01, 1.0, -5.3, 900.0)]
+    assert factors == ["", "none", "× 2.7", "× 1/200", "over 10⁶"]
+
+
+def test_links_keep_the_sign_of_a_declination():
+    assert "Coord=10.000000%20%2B0.500000" in sky_links(10, 0.5)["SIMBAD"]
+    assert all("-0.500000" in link for link in sky_links(10, -0.5).values())
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        photometry().slice(0, 0),
+        photometry().slice(1, 1),
+        photometry().drop_columns(["ra", "dec"]),
+        photometry()
+        .set_column(1, "ra", pa.array([None] * 11 + [10.0]))
+        .set_column(3, "psfMag_u", [[None] * 11 + [19.0]]),
+    ],
+    ids=["empty", "one star", "no positions", "gaps"],
+)
+def test_a_run_of_next_to_nothing_still_has_a_page(store, home, table):
+    make_run(store, "odd", table)
+    with serving(home) as url:
+        answers = [
+            requests.get(f"{url}/runs/odd"),
+            requests.get(f"{url}/runs/odd/forecast"),
+            requests.get(f"{url}/page/odd/points"),
+            requests.post(f"{url}/page/odd/rows", json={"min_p": 0.5, "all": True, "sort": "ra"}),
+            requests.post(f"{url}/page/odd/row-ids", json={"min_p": 0.5}),
+            *(requests.get(f"{url}/page/odd/sources/{row_id}") for row_id in range(len(table))),
+        ]
+    assert {answer.status_code for answer in answers} == {200}
+    assert not any("NaN" in answer.text or "None" in answer.text for answer in answers)
+
+
+def test_an_id_above_two_to_the_63_is_shown_whole(store, home):
+    ids = pa.array([2**63 + FIRST_ID + row for row in range(12)], pa.uint64())
+    make_run(store, "big", photometry().set_column(0, "specObjID_mine", ids))
+    with serving(home) as url:
+        assert f">{2**63 + FIRST_ID}<" in requests.get(f"{url}/runs/big").text
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("a-b/rows", {"min_p": 2}, "must be from 0.01 to 1, not 2"),
+        ("a-b/rows", {"min_p": 0.5, "sort": "nothing"}, "no column 'nothing'"),
+        ("a-b/rows", {"min_p": 0.5, "box": {"id": [0, 1]}}, "no column 'id'"),
+        ("a-b/rows", {"min_p": 0.5, "box": [1]}, "malformed"),
+        ("a-b/rows", {"min_p": 0.5, "row_ids": [10**30]}, "malformed"),
+        ("a-b/row-ids", [], "must hold a JSON object"),
+        ("region", {"kind": "cone", "ra": "25:00:00", "dec": "0"}, "not a radius"),
+        ("region", {"kind": "box", "ra_min": "25:00:00", "ra_max": "1"}, "is not a"),
+    ],
+)
+def test_a_malformed_request_gets_a_message(url, path, body, words):
+    response = requests.post(f"{url}/page/{path}", json=body, headers=JSON)
+    assert response.status_code == 400
+    assert words in response.json()["error"]
+
+
+def test_a_box_may_be_typed_in_any_notation_and_may_be_a_ring(url):
+    typed = {"kind": "box", "ra_min": "0", "ra_max": "360.0", "dec_min": "-00 30 00", "dec_max": "+1.5"}
+    assert requests.post(f"{url}/page/region", json=typed).json() == {
+        "name": "BOX",
+        "value": "0.0 360.0 -0.5 1.5",
+    }
+
+
+def test_the_report_is_a_download(url):
+    response = requests.get(f"{url}/runs/a-b/report.html")
+    assert response.headers["Content-Disposition"] == "attachment; filename=a-b_simulated_report.html"
+    assert "Quasar selection a-b (simulated)" in response.text
+
+
+def test_pages_allow_no_inline_or_foreign_script(url):
+    for path in ("/", "/runs/a-b", "/runs/missing"):
+        policy = requests.get(url + path).headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'none'; script-src 'self'; style-src 'self';")
+
+
+def test_only_a_browser_on_the_servers_machine_reaches_its_hub(lock_file, home):
+    with serving(home, samp=True, token=TOKEN) as url:
+        assert requests.get(f"{url}/desk").json()["connected"] is False
+        assert requests.post(f"{url}/desk/received/1/classify").status_code == 401
+        relayed = {"X-Forwarded-For": "192.0.2.1"}
+        assert "data-desk" in requests.get(url).text
+        assert "data-desk" not in requests.get(url, headers=relayed).text
+        assert requests.get(f"{url}/desk", headers=relayed).status_code == 403
+        assert (
+            requests.post(f"{url}/desk/point", json={"ra": 1, "dec": 1}, headers=relayed).status_code == 403
+        )

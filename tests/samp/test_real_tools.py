@@ -1,0 +1,155 @@
+"""Real TOPCAT, Aladin and Chromium on one virtual screen, with TOPCAT's own hub."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from astropy.table import Table
+from playwright.sync_api import expect
+
+from tests.samp.browser import chromium, watched_page
+from tests.samp.desktop import eventually, private_desktop
+from tests.samp.tools import FIRST_ID, make_run, photometry
+from tests.service.serving import serving
+from vo_qsel.samp.plugin import Plugin
+from vo_qsel.samp.sending import send_run
+from vo_qsel.tables.writing import write_table
+
+BROADCAST_BUTTON = (115, 40)
+YES_BUTTON = (826, 641)
+ALADIN_CENTRE = (1170, 405)
+"""While the list of selected objects is open below the view."""
+ACTIVATED, FROM_US = 1, 4
+"""Places among TOPCAT's subsets: All, Activated, one for each of two boolean columns, then what SAMP adds."""
+
+
+@pytest.fixture(scope="module")
+def running_tools(tmp_path_factory, require):
+    require("xdotool")
+    with private_desktop(tmp_path_factory.mktemp("desktop"), require) as desktop:
+        desktop.start("topcat")
+        desktop.start("aladin")
+        yield desktop
+
+
+@pytest.fixture
+def desktop(running_tools):
+    """Aladin's stack is empty, so it will not answer the first load."""
+    running_tools.aladin("reset")
+    return running_tools
+
+
+@pytest.fixture(scope="module")
+def browser(running_tools, require):
+    with chromium(require) as browser:
+        yield browser
+
+
+def test_select_sends_a_real_field_to_both_with_its_metadata(desktop, shared_data, tmp_path):
+    fields = shared_data / "fields"
+    result = subprocess.run(
+        [
+            Path(sys.executable).with_name("vo-qsel"),
+            *("select", "--cone", "127.5", "1.5", "0.2333", "--offline", "--name=field0830", "--samp"),
+            f"--catalog=sdss={fields / 'field0830_sdss.vot'}",
+            f"--catalog=2mass={fields / 'field0830_2mass.vot'}",
+            *("-o", tmp_path / "out.vot"),
+        ],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    written = Table.read(tmp_path / "out.vot")
+    assert len(written) > 5
+    for name in ("topcat", "Aladin"):
+        assert f"{name} took field0830 ({len(written)} rows)." in result.stdout
+
+    held = desktop.topcat_table("field0830")
+    assert held.array["row_id"].tolist() == written["row_id"].tolist()
+    ra = held.get_field_by_id_or_name("ra")
+    assert (str(ra.unit), ra.ucd, ra.description) == ("deg", "pos.eq.ra;meta.main", "Right ascension (ICRS)")
+    assert {param.name: param.value for param in held.params}["model"] == "sky"
+
+    assert [int(row["row_id"]) for row in desktop.aladin_rows("field0830")] == written["row_id"].tolist()
+    centre = desktop.call("aladin", "coord.get.sky", {})
+    assert (float(centre["ra"]), float(centre["dec"])) == pytest.approx((127.5, 1.5), abs=0.1)
+
+
+def test_both_get_exact_ids_and_true_nulls(desktop, store):
+    assert len(send_run(make_run(store, "nulls"), all_sources=True).takers) == 2
+    columns = ("my_id", "visits", "seeing", "remark")
+    expected = {row["my_id"]: row for row in photometry().select(columns).to_pylist()}
+
+    held = desktop.topcat_table("nulls").to_table()
+    rows = [
+        dict(zip(columns, row, strict=True))
+        for row in zip(*(held[name].tolist() for name in columns), strict=True)
+    ]
+    assert {row["my_id"]: row | {"remark": row["remark"] or None} for row in rows} == expected
+
+    kinds = dict(zip(columns, (int, int, float, str), strict=True))
+    rows = [
+        {name: kind(row[name]) if row[name] else None for name, kind in kinds.items()}
+        for row in desktop.aladin_rows("nulls")
+    ]
+    assert {row["my_id"]: row for row in rows} == expected
+
+
+def test_a_run_with_no_candidates_loads_in_topcat(desktop, store):
+    run = make_run(store, "stars", photometry().take([1, 3]))
+    assert str(send_run(run, "topcat")) == "topcat took stars (0 rows)."
+    assert len(desktop.topcat_table("stars").array) == 0
+
+
+def test_a_table_from_topcat_comes_back_classified_with_its_quasars_as_a_subset(desktop, store, tmp_path):
+    write_table(photometry(), tmp_path / "mine.fits")
+    with Plugin(store, auto_classify=True, offline=True) as plugin:
+        eventually(lambda: desktop.id_of("vo-qsel"))
+        desktop.call("topcat", "table.load.fits", {"url": (tmp_path / "mine.fits").as_uri(), "name": "mine"})
+        desktop.topcat_table("mine")
+        desktop.click(*BROADCAST_BUTTON)
+        eventually(lambda: [item.stage for item in plugin.inbox.items()] == ["done"])
+
+    table = desktop.topcat_table("mine_classified").to_table()
+    assert table["my_id"].tolist() == [FIRST_ID + row for row in range(12)]
+    assert (table["p_qso"] > 0.5).tolist() == [True, False] * 6
+    subset = desktop.topcat_subset("mine_classified", FROM_US)
+    assert subset["my_id"].tolist() == [FIRST_ID + row for row in range(0, 12, 2)]
+
+
+@pytest.mark.parametrize("way", ["server", "browser"])
+def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, home, way):
+    """``way`` is who talks to the hub: the server (Standard Profile) or the browser (Web Profile)."""
+    name = f"by_{way}"
+    ids = make_run(store, name).candidates()["my_id"].to_pylist()
+    with serving(home, samp=way == "server") as url, watched_page(browser) as page:
+        page.goto(f"{url}/runs/{name}")
+        if way == "server":
+            expect(page.locator("#desk-status")).to_have_text("SAMP: Aladin, topcat")
+        page.get_by_role("button", name="Send to TOPCAT").click()
+        if way == "browser":
+            eventually(lambda: desktop.is_showing("SAMP Hub Security"), what="the hub's question")
+            eventually(lambda: desktop.click(*YES_BUTTON) or not desktop.is_showing("SAMP Hub Security"))
+        expect(page.locator("#notice")).to_contain_text(f"took {name} (6 rows)")
+        assert desktop.topcat_table(name).array["my_id"].tolist() == ids
+
+        page.get_by_role("button", name="Send to Aladin").click()
+        expect(page.locator("#notice")).to_contain_text("Aladin")
+        rows = desktop.aladin_rows(name)
+        assert [int(row["my_id"]) for row in rows] == ids
+        assert [row["visits"] for row in rows if int(row["my_id"]) == FIRST_ID] == [""]
+
+        # From the page to both tools.
+        page.get_by_role("button", name=str(ids[3])).click()
+        expect(page.locator("#source h2")).to_have_text(str(ids[3]))
+        eventually(lambda: desktop.topcat_subset(name, ACTIVATED)["my_id"].tolist() == [ids[3]])
+        desktop.aladin("cplane highlighted")
+        assert [int(row["my_id"]) for row in desktop.aladin_rows("highlighted")] == [ids[3]]
+
+        # From a click in Aladin to the page.
+        desktop.aladin(f"rm highlighted; zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync")
+        desktop.click(*ALADIN_CENTRE)
+        expect(page.locator("#source h2")).to_have_text(str(ids[1]))
+        expect(page.locator("#pointer")).to_contain_text("Aladin")
+        expect(page.locator("#shown-rows")).to_have_text("1–6 of 6")

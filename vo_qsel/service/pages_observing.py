@@ -1,0 +1,91 @@
+"""From a run's page to the telescope: the forecast, the target list and the report."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from flask import Blueprint, Response, jsonify
+
+from vo_qsel.jobs.parameters import Parameters
+from vo_qsel.jobs.quota import BusyError
+from vo_qsel.samp.parcels import label
+from vo_qsel.selection.cuts import cuts_of
+from vo_qsel.selection.target_files import TEXT_FORMS
+from vo_qsel.selection.targets import TargetList, choose_targets, goal_and_night
+from vo_qsel.service.context import current_service
+from vo_qsel.service.exchange import request_parameters, table_response
+from vo_qsel.tables.formats import format_of
+
+blueprint = Blueprint("observing", __name__, url_prefix="/runs/<name>")
+
+_places = threading.BoundedSemaphore(2)
+
+
+@contextmanager
+def _taking_turns() -> Iterator[None]:
+    """Each of these reads a whole run and anyone may ask, so they must not take all the server's threads."""
+    if not _places.acquire(timeout=1):
+        raise BusyError("The server is busy with other target lists and reports. Try again in a moment.")
+    try:
+        yield
+    finally:
+        _places.release()
+
+
+def _range(asked: Parameters, name: str, widest: tuple[float, float]) -> tuple[float, float] | None:
+    low, high = asked.number(f"{name}_min"), asked.number(f"{name}_max")
+    if low is None and high is None:
+        return None
+    return widest[0] if low is None else low, widest[1] if high is None else high
+
+
+def _targets(name: str) -> TargetList:
+    asked, store = request_parameters(), current_service().store
+    run = store.run(name)
+    options: dict[str, Any] = {
+        "budget": asked.integer("budget"),
+        "purity": asked.number("purity"),
+        "completeness": asked.number("completeness"),
+        "i_range": _range(asked, "i", (0.0, cuts_of(run).max_i or 40.0)),
+        "z_range": _range(asked, "z", (0.0, 10.0)),
+        "include_known": asked.word("include_known", ["TRUE", "FALSE"]) == "TRUE",
+        "control": asked.integer("control"),
+        "site": asked.text("site"),
+        "night": asked.text("night"),
+        "min_hours": asked.number("min_hours"),
+    }
+    goal, night = goal_and_night(**{option: value for option, value in options.items() if value is not None})
+    with _taking_turns():
+        return choose_targets(store, run, goal, night)
+
+
+def _attached(text: str, media_type: str, filename: str) -> Response:
+    response = Response(text, mimetype=media_type)
+    response.headers.set("Content-Disposition", "attachment", filename=filename)
+    return response
+
+
+@blueprint.get("/forecast")
+def forecast(name: str) -> Response:
+    chosen = _targets(name)
+    return jsonify(forecast=chosen.forecast, notes=chosen.notes)
+
+
+@blueprint.get("/targets.<ending>")
+def targets(name: str, ending: str) -> Response:
+    filename = f"{label(current_service().store.run(name))}_targets.{ending}"
+    if lines := TEXT_FORMS.get(f".{ending}"):
+        return _attached("".join(lines(_targets(name).rows)), "text/plain", filename)
+    output = format_of(filename)
+    return table_response(_targets(name).rows, output, filename)
+
+
+@blueprint.get("/report.html")
+def report(name: str) -> Response:
+    from vo_qsel.reports.run_report import run_report  # With matplotlib, which would slow the server's start.
+
+    store = current_service().store
+    run = store.run(name)
+    with _taking_turns():
+        return _attached(run_report(store, run), "text/html", f"{label(run)}_report.html")
