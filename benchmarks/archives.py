@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyvo
+import requests
 from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
@@ -57,7 +58,10 @@ def from_a_service() -> None:
 
         peer_s = best_seconds(peer, 2)
         work = f"Fetch a cone of {counts[0]:,} rows from DaCHS"
-        report(work, best_seconds(ours_afresh, 2), "pyvo", peer_s, "ours also counts and caches the rows")
+        form = {"QUERY": query, "LANG": "ADQL", "MAXREC": 10**6}
+        bare_s = best_seconds(lambda: requests.post(f"{url}/tap/sync", form, timeout=60).content, 2)
+        note = f"the download alone takes {bare_s:.2g} s; ours also counts and caches"
+        report(work, best_seconds(ours_afresh, 2), "pyvo", peer_s, note)
         report(f"{work}, again", best_seconds(ours), "pyvo", peer_s, "from the cache")
     assert len(set(counts)) == 1, counts
 

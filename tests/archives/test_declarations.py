@@ -1,12 +1,12 @@
 """Users' own surveys and mirrors, and checking declarations against their services."""
 
 import re
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 
+from tests.archives.manual import documented
 from tests.archives.native_tables import described, made_up, scattered
 from vo_qsel.archives.catalogs import open_catalog
 from vo_qsel.archives.recognise import recognise
@@ -16,12 +16,6 @@ from vo_qsel.errors import InputError, NotFoundError
 from vo_qsel.sky.regions import Cone
 
 FIELD = Cone(150, 2, 0.2)
-
-
-def documented(name):
-    """A declaration from the manual, so that its examples are known to work."""
-    page = (Path(__file__).parents[2] / "docs" / "archives.md").read_text()
-    return next(block for block in re.findall(r"(?s)```toml\n(.*?)```", page) if name in block)
 
 
 def test_a_mirror_is_tried_first_and_needs_only_its_address(archives):

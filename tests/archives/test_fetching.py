@@ -146,6 +146,18 @@ def test_a_service_that_refuses_uploads_gets_positions_in_the_query_and_the_cach
     assert open_catalog("2mass", offline=True).fetch(Patches(ra, dec, 0.001)) == rows
 
 
+@pytest.mark.parametrize("dec_deg", [2, 89.9])
+def test_cones_wider_than_crossid_allows_still_go_by_upload(archives, dec_deg):
+    truth = made_up("sdss", *scattered(150, dec_deg, 0.3, 6000))
+    archives.load("sdss", truth)
+    region = Patches(*scattered(150, dec_deg, 0.2, 3, seed=1), 5.5 / 60)
+    expected = truth.filter(region.contains(floats(truth, "ra"), floats(truth, "dec")))
+    assert (
+        sorted(open_catalog("sdss").fetch(region)["sdss_id"].to_pylist()) == expected["sdss_id"].to_pylist()
+    )
+    assert [request.is_upload for request in archives["SkyServer"].requests] == [False, True, True]
+
+
 def test_crowded_positions_become_one_cone(archives):
     ra, dec = scattered(150.1, 2.0, 0.05, 300)
     archives.load("2mass", made_up("2mass", ra, dec))

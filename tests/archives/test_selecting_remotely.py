@@ -6,13 +6,17 @@ import pytest
 from click.testing import CliRunner
 
 from tests.archives import dachs
+from tests.archives.manual import documented
+from tests.archives.native_tables import described, made_up, scattered
 from vo_qsel.archives.catalogs import open_catalog
 from vo_qsel.archives.checking import check
 from vo_qsel.archives.surveys import survey_named
 from vo_qsel.cli.main import main
-from vo_qsel.sky.regions import Patches
+from vo_qsel.sky.regions import Cone, Patches
+from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.reading import read_table
+from vo_qsel.tables.sexagesimal import format_dec, format_ra
 
 IRSA_NAMES = {
     "RAJ2000": "ra",
@@ -112,3 +116,46 @@ def test_real_dachs_gives_the_candidates_that_the_files_give(require, files, fie
         survey = survey_named("2mass")
         verdict = check(survey, replace(survey.services[0], url=f"{url}/tap"))
         assert (verdict.works, verdict.differences) == (True, [])  # So the upload, too, was taken.
+
+
+def sources_of(*arguments):
+    result = CliRunner().invoke(main, ["select", "--name", "mine", *arguments])
+    assert result.exit_code == 0, result.output
+    return Store().run("mine").sources()
+
+
+@pytest.mark.parametrize("service", ["default", "fallback"])
+def test_sexagesimal_positions_alone_bring_all_five_surveys(archives, tmp_path, service):
+    ra, dec = scattered(150, 0, 10, 30)
+    for survey in ("sdss", "2mass", "wise", "first", "gaia"):
+        archives.load(survey, made_up(survey, ra[:-1], dec[:-1]))
+    for name in ("SkyServer", "IRSA", "HEASARC", "ESA") if service == "fallback" else ():
+        archives[name].always = "html"
+    lines = [f"{format_ra(a, 3)},{format_dec(d, 2)}" for a, d in zip(ra, dec, strict=True)]
+    (tmp_path / "mine.csv").write_text("\n".join(["RAJ2000,DEJ2000", *lines]))
+
+    sources = sources_of("--table", str(tmp_path / "mine.csv"), "--with=wise", "--with=first", "--with=gaia")
+
+    sources = sources.sort_by("input_row")
+    assert sources["sdss_id"].to_pylist() == [*range(1237652943176138869, 1237652943176138869 + 29), None]
+    for prefix in ("twomass", "wise", "first", "gaia"):
+        assert [status == "matched" for status in sources[f"{prefix}_status"].to_pylist()] == [True] * 29 + [
+            False
+        ]
+    assert len(archives["SkyServer" if service == "default" else "VizieR"].requests) <= 15
+
+
+def test_a_declared_survey_is_matched_within_its_declared_footprint(archives):
+    archives.load("sdss", made_up("sdss", [150, 150, 150], [2.0, 2.02, 2.3]))
+    nvss = {"RAJ2000": [150.0], "DEJ2000": [2.0], "Name": ["a"], "S1.4|mJy": [25.0]}
+    archives["ESA"].tables["radio.nvss"] = described(nvss)
+    Cone(150, 2, 0.1).to_moc().write(archives.folder / "nvss.fits")
+    declaration = documented("[nvss]").replace("https://tap.example.org/tap", archives["ESA"].url)
+    (archives.folder / "nvss.toml").write_text(
+        declaration.replace("[nvss]", '[nvss]\nfootprint = "nvss.fits"')
+    )
+
+    sources = sources_of("--cone", "150", "2", "0.4", "--without=2mass", "--with=nvss").sort_by("dec")
+
+    assert sources["nvss_flux"].to_pylist() == [25, None, None]
+    assert sources["nvss_status"].to_pylist() == ["matched", "not_detected", "not_covered"]

@@ -11,6 +11,8 @@ from vo_qsel.sky import healpix, sphere
 from vo_qsel.sky.regions import Patches, Region
 from vo_qsel.sky.tiles import Tile, tiles
 
+SEVENTH = 0.505
+"""A half would just do on a plane."""
 _TILE_ORDER = 6
 _WIDEST_CONE_DEG = 1.3
 _PAD_DEG = 0.1 / 3600
@@ -56,6 +58,19 @@ class Cones:
             return []
         cuts = [self.dec_from, *np.linspace(south, north, parts + 1)[1:-1].tolist(), self.dec_below]
         return [replace(self, dec_from=low, dec_below=high) for low, high in pairwise(cuts)]
+
+    def in_sevenths(self) -> "Cones":
+        """Each cone covered by seven of `SEVENTH` its radius: one in the middle and six around it."""
+        bearings = np.radians(np.arange(6) * 60)
+        step_arcsec = 0.75**0.5 * self.radius_deg * 3600
+        east, north = (np.append(0, part(bearings)) * step_arcsec for part in (np.sin, np.cos))
+        ra, dec = sphere.offset(
+            np.repeat(self.ra_deg, 7),
+            np.repeat(self.dec_deg, 7),
+            np.tile(east, len(self)),
+            np.tile(north, len(self)),
+        )
+        return replace(self, ra_deg=ra, dec_deg=dec, radius_deg=SEVENTH * self.radius_deg)
 
     def strip_conditions(self, dec_column: str) -> list[str]:
         """The strip, in words that are both ADQL and T-SQL."""

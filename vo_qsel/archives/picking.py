@@ -60,6 +60,8 @@ def pick_survey(
 
 
 def _band_of(survey: Survey, role: str) -> str:
+    if role.startswith("spec_"):  # Its z is no band.
+        return ""
     return next((band for band in survey.ab_offsets if band in role.split("_")), "")
 
 
@@ -74,7 +76,7 @@ def _spellings(survey: Survey, role: str) -> Iterator[_Spelling]:
     ]
     yield _Spelling(role)
     for template in templates:
-        family = survey.each_band(template) if template in survey.short_names else ()
+        family = survey.each_band(template) if band and template in survey.short_names else ()
         yield _Spelling(in_band(template, band).removesuffix("[]"), tuple(family), template.endswith("[]"))
     if not templates:
         yield from (

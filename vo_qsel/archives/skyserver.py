@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.csv
 
+from vo_qsel.archives.cones import SEVENTH
 from vo_qsel.archives.dialect import Query, Wanted
 from vo_qsel.archives.surveys import Service
 from vo_qsel.archives.transport import RefusedError, ReplyError, gist, unexpected
@@ -46,7 +47,9 @@ class SkyServerDialect:
         return {role: header.pick(role) for role in self._service.columns if role in header.names}
 
     def batch_size(self, radius_deg: float, by_upload: bool) -> int:
-        return _UPLOADED_CONES if by_upload and radius_deg <= _WIDEST_UPLOAD_DEG else 1
+        if not by_upload or radius_deg * SEVENTH > _WIDEST_UPLOAD_DEG:
+            return 1
+        return _UPLOADED_CONES if radius_deg <= _WIDEST_UPLOAD_DEG else _UPLOADED_CONES // 7
 
     def count(self, wanted: Wanted) -> Query:
         return self._query("COUNT(*) AS n", 1, wanted)
@@ -84,7 +87,7 @@ class SkyServerDialect:
         if query.upload is None:
             return session.get(f"{folder}/x_results.aspx", params=payload, stream=True)
         # astroquery's CrossID gives the nearest primary or every detection; rivals need every primary.
-        cones = query.upload
+        cones = query.upload if query.upload.radius_deg <= _WIDEST_UPLOAD_DEG else query.upload.in_sevenths()
         form = {
             "uquery": query.text,
             "format": "csv",
