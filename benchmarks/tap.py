@@ -9,6 +9,7 @@ DaCHS keeps the table between runs; our stores are kept in the system's temporar
 
 import http.client
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -84,7 +85,7 @@ class Server:
     def ask(self, method: str, url: str, **fields: object) -> tuple[bytes, str]:
         """An answer's body and its Location."""
         body, headers = None, {}
-        if "upload" in fields:
+        if "UPLOAD" in fields:
             body, headers["Content-Type"] = encode_multipart_formdata(fields)
         elif method == "POST":
             body, headers["Content-Type"] = urlencode(fields), "application/x-www-form-urlencoded"
@@ -157,8 +158,8 @@ def upload_join(ours: Server, peer: Server) -> None:
         {"uid": np.arange(10_000), "ra": first["ra"], "dec": first["dec"].to_numpy() + 0.3 / 3600}
     )
     fields = {
-        "UPLOAD": "u,param:upload",
-        "upload": ("u.vot", b"".join(encode(moved, format_named("votable")))),
+        "UPLOAD": "u,param:mine",
+        "mine": ("u.vot", b"".join(encode(moved, format_named("votable")))),
     }
     compare(
         "10,000-row upload join", ours, peer, lambda server, text: server.sync(text, **fields), [JOIN] * 5
@@ -269,6 +270,7 @@ def main() -> None:
     works = {work.__name__: work for work in WORKS}
     if unknown := set(sys.argv[1:]) - works.keys():
         sys.exit(f"There is no work {min(unknown)}. Choose from: {' '.join(works)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Leave no DaCHS running.
     with ExitStack() as stack:
         peer = stack.enter_context(dachs_server())  # First, as ours must start inside its private network.
         ours = stack.enter_context(our_server(N_ROWS))

@@ -29,6 +29,10 @@ RUNAWAY = (
     "SELECT COUNT(*) AS n FROM catalogs.stars AS a, catalogs.stars AS b, catalogs.stars AS c "
     "WHERE SIN(a.ra * b.dec + c.mag) > 0.5"
 )
+KNOWN_TAPLINT_FAULTS = [
+    "ERROR CAP-MUPM",  # It wants upload by URL wherever there is upload, and we fetch nothing for a client.
+    "FAILURE LOC-NOTP",  # There is no ObsLocTAP table.
+]
 UWS = {"uws": "http://www.ivoa.net/xml/UWS/v1.0"}
 
 
@@ -137,18 +141,18 @@ def message(response):
 
 
 def taplint_faults(stilts, tap_url):
-    """taplint's errors, warnings and failures, but for the two observation tables that we do not serve."""
+    """taplint's errors, warnings and failures, as their codes."""
     command = [stilts, "taplint", f"tapurl={tap_url}", "format=json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert report["totals"]["SUMMARY"] > 5, "taplint did not get far"
     faults = [
-        f"{entry['level']} {section['code']} {entry['text']}"
+        f"{entry['level']} {section['code']}-{entry['code']}"
         for section in report["sections"]
         for entry in section.get("reports", [])
         if entry["level"] in ("ERROR", "WARNING", "FAILURE")
     ]
     assert len(faults) == sum(report["totals"][level] for level in ("ERROR", "WARNING", "FAILURE"))
-    return [fault for fault in faults if not fault.startswith(("FAILURE OBS", "FAILURE LOC"))]
+    return faults
 
 
 def eventually(condition, seconds=60):

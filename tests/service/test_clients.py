@@ -1,9 +1,7 @@
 """The real clients, against a real server."""
 
-import json
-import re
+import logging
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,15 @@ from astropy.table import Table
 from astroquery.utils.tap.core import TapPlus
 
 from tests.samp.desktop import private_desktop
-from tests.service.serving import FIRST_ID, N_STARS, serving, stars, taplint_faults
+from tests.service.serving import (
+    FIRST_ID,
+    KNOWN_TAPLINT_FAULTS,
+    N_STARS,
+    eventually,
+    serving,
+    stars,
+    taplint_faults,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     # pyvo and TapPlus leave their responses and connections to the garbage collector.
@@ -39,8 +45,8 @@ def pairs(table):
     return sorted(zip(table["n"].tolist(), table["id"].tolist(), strict=True))
 
 
-def test_taplint_finds_no_error_and_no_warning(url, require):
-    assert taplint_faults(require("stilts"), f"{url}/tap") == []
+def test_taplint_misses_only_upload_by_url_and_obsloctap(url, require):
+    assert taplint_faults(require("stilts"), f"{url}/tap") == KNOWN_TAPLINT_FAULTS
 
 
 @pytest.mark.parametrize("mode", ["run_sync", "run_async"])
@@ -86,6 +92,7 @@ def test_astroquerys_tapplus(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tap = TapPlus(url=f"{url}/tap")
     assert any(table.get_qualified_name().endswith("catalogs.stars") for table in tap.load_tables())
+    assert [column.name for column in tap.load_table("catalogs.stars").columns] == stars().schema.names
     assert len(tap.launch_job("SELECT TOP 7 * FROM catalogs.stars").get_results()) == 7
     for launch in (tap.launch_job, tap.launch_job_async):
         assert (
@@ -108,17 +115,34 @@ def test_astroquerys_tapplus(url, tmp_path, monkeypatch):
 )  # fmt: skip
 def test_stilts_matches_an_upload(url, require, tmp_path, task):
     positions().write(tmp_path / "mine.vot", format="votable")
-    command = [require("stilts"), *task, f"tapurl={url}/tap", "out=out.csv"]
+    command = [require("stilts"), *task, f"tapurl={url}/tap/", "out=out.csv"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert pairs(Table.read(tmp_path / "out.csv")) == PAIRS
 
 
-def test_topcats_tap_window_runs_a_query(stocked, require, tmp_path):
+def test_topcats_tap_window_runs_a_query(stocked, require, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "vo_qsel.requests")
+
+    def answered():
+        return {record.facts["route"] for record in caplog.records if record.facts["status"] == 200}
+
+    def has_window(title):
+        search = [require("xdotool"), "search", "--onlyvisible", "--name", title]
+        return subprocess.run(search, capture_output=True, check=False).returncode == 0
+
+    def click(x, y, text=None):
+        desktop.xdotool("mousemove", x, y, "click", 1, "sleep", 1, *(["type", text] if text else []))
+
     with private_desktop(tmp_path, require) as desktop, serving(stocked) as url:
         desktop.start("topcat")
-        assert url
-
-
-def test_the_examples_of_the_manual_run(url, tmp_path, monkeypatch):
-    pass
+        eventually(lambda: has_window("Table Access Protocol") or click(650, 40))
+        eventually(lambda: has_window("Service search error"))  # It cannot reach the registry.
+        eventually(lambda: click(349, 494) or not has_window("Service search error"))
+        click(440, 726, f"{url}/tap")
+        click(698, 755)
+        eventually(lambda: answered() >= {"/tap/capabilities", "/tap/tables", "/tap/examples"})
+        click(400, 670, "SELECT TOP 123 * FROM catalogs.stars")
+        click(424, 798)
+        table = desktop.topcat_table("catalogs.stars")
+    assert (len(table.array), table.fields[3].ucd) == (123, "phot.mag")

@@ -1,10 +1,13 @@
 """Time, size and disk limits, and clients that stall or leave."""
 
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 from urllib.parse import urlencode, urlsplit
 
+import pyarrow as pa
 import requests
 
 from tests.service.serving import (
@@ -13,21 +16,26 @@ from tests.service.serving import (
     finished,
     is_idle,
     message,
+    photometry,
     query,
     rows,
     serving,
     submit,
 )
 from vo_qsel.jobs import watch
+from vo_qsel.selection.pipeline import run_selection
+from vo_qsel.selection.recipe import Recipe
 from vo_qsel.service import server
 from vo_qsel.settings import ServiceLimits
+from vo_qsel.store.records import StoredTable
+from vo_qsel.store.store import Store
 
 ONE = "SELECT TOP 1 id FROM catalogs.stars"
 
 
-def copies(count):
+def copies(n_copies):
     """A query whose result takes about 0.43 MB for each copy, and hardly compresses."""
-    factors = f"(SELECT TOP {count} ra FROM catalogs.stars)"
+    factors = f"(SELECT TOP {n_copies} ra FROM catalogs.stars)"
     return f"SELECT a.ra * b.ra AS x, a.dec * b.ra AS y FROM catalogs.stars AS a, {factors} AS b"
 
 
@@ -47,6 +55,17 @@ def get(text):
 def test_a_synchronous_query_ends_at_its_time_limit(stocked):
     with serving(stocked, limits=ServiceLimits(sync_seconds=0.3)) as url:
         assert "time limit of 0.3 s for synchronous queries" in message(query(url, RUNAWAY))
+
+
+def test_a_download_ends_at_the_same_time_limit(home, monkeypatch):
+    def endless(table, columns=None):
+        batch = pa.record_batch({"x": [1]})
+        return pa.RecordBatchReader.from_batches(batch.schema, (time.sleep(0.01) or batch for _ in count()))
+
+    run_selection(Recipe(None, offline=True), Store(home), table=photometry(), name="slow")
+    monkeypatch.setattr(StoredTable, "reader", endless)
+    with serving(home, limits=ServiceLimits(sync_seconds=0.3)) as url:
+        assert "time limit of 0.3 s" in requests.get(f"{url}/runs/slow/sources.vot").text
 
 
 def test_a_query_stops_when_its_client_leaves(url):

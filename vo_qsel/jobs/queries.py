@@ -13,6 +13,7 @@ from vo_qsel.errors import InputError, LimitError
 from vo_qsel.jobs.parameters import Parameters, Upload, shortened
 from vo_qsel.jobs.quota import Quota
 from vo_qsel.jobs.runner import Task
+from vo_qsel.jobs.watch import until_stopped
 from vo_qsel.tables.formats import Format, format_named
 from vo_qsel.tables.reading import read_bytes
 from vo_qsel.tables.writing import encode
@@ -98,7 +99,7 @@ class QueryWork:
 
     def execute(self, task: Task) -> dict[str, Any]:
         result = answer(self.engine, task.parameters, task.files, task.stop, task.job.duration_s)
-        with self.quota.spool(result.chunks, task.job.client, task.stop) as file:
+        with self.quota.spool(until_stopped(result.chunks, task.stop), task.job.client) as file:
             task.folder.mkdir(exist_ok=True)
             file.keep_as(task.folder / RESULT_FILE)
         return {

@@ -3,7 +3,6 @@
 import io
 import os
 import secrets
-import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -85,15 +84,13 @@ class Quota:
             f"{cap:,}{unit} in all and {cap * CLIENT_SHARE:,g}{unit} a client" if client else f"{cap:,}{unit}"
         )
 
-    def spool(self, chunks: Iterable[bytes], client: str, stop: threading.Event | None = None) -> SpoolFile:
+    def spool(self, chunks: Iterable[bytes], client: str) -> SpoolFile:
         """Write a result whole, and return it rewound."""
         file = None
         try:
             file = SpoolFile(self._spool / f"{self._own_prefix}-{secrets.token_hex(8)}")
             admitted_bytes = 0
             for chunk in chunks:
-                if stop and stop.is_set():
-                    raise LimitError("The result was stopped before it was complete.")
                 if file.n_bytes + len(chunk) > admitted_bytes + _CHECK_EVERY_BYTES:
                     admitted_bytes = file.n_bytes + len(chunk)
                     self.check_disk(client, admitted_bytes, file.n_bytes)

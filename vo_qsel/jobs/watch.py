@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from vo_qsel.errors import LimitError, QselError
 from vo_qsel.jobs.quota import BusyError
@@ -13,6 +14,17 @@ from vo_qsel.settings import ServiceLimits
 LONG_AFTER_S = 2.0
 """Any query may run for this long. Only a few at once may run for longer."""
 _TICK_S = 0.2
+_TURN_S = 0.008
+
+Piece = TypeVar("Piece")
+
+
+def until_stopped(pieces: Iterable[Piece], stop: threading.Event) -> Iterator[Piece]:
+    """The pieces of a result, ending in an error if ``stop`` is set before the last."""
+    for piece in pieces:
+        if stop.is_set():
+            raise LimitError("The result was stopped before it was complete.")
+        yield piece
 
 
 @dataclass(eq=False)
@@ -23,12 +35,37 @@ class _Watched:
     reason: QselError | None = None
 
 
+class _Turns:
+    """Lets quick queries run one after another, and the next start once one has proved not to be quick.
+
+    A cone is a few milliseconds of short calls that each let go of the interpreter's lock. Run side by side,
+    cones lose about a fifth of their speed to handing that lock between cores.
+    """
+
+    def __init__(self) -> None:
+        self._queue = threading.Lock()
+        self._latest_done = threading.Event()
+        self._latest_until = 0.0
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        done = threading.Event()
+        with self._queue:
+            self._latest_done.wait(max(0, self._latest_until - time.monotonic()))
+            self._latest_done, self._latest_until = done, time.monotonic() + _TURN_S
+        try:
+            yield
+        finally:
+            done.set()
+
+
 class SyncWatch:
     """Stops a query when its client leaves, its time is up, or it becomes one long query too many."""
 
     def __init__(self, limits: ServiceLimits) -> None:
         self._limits = limits
         self._watched: list[_Watched] = []
+        self._turns = _Turns()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="query watch", daemon=True)
         self._thread.start()
@@ -45,7 +82,8 @@ class SyncWatch:
         query = _Watched(client_left)
         self._watched.append(query)
         try:
-            yield query.stop
+            with self._turns.taken():
+                yield query.stop
         except QselError as error:
             raise (query.reason or error) from None
         finally:

@@ -46,6 +46,10 @@ class Service:
         self.sync_watch = SyncWatch(limits)
         self.waiting_polls = threading.Semaphore(WAITING_POLLS)
 
+    def warm_up(self) -> None:
+        """Load the grammar and the compiled code, which would keep the first client waiting."""
+        self.engine.run("SELECT TOP 1 * FROM qsel.candidates WHERE DISTANCE(ra, dec, 0, 0) < 0.01")
+
     def close(self) -> None:
         """Stop this process's queries and selections."""
         self.sync_watch.close()

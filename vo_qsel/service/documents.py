@@ -11,6 +11,7 @@ NAMESPACES = {
     "avail": "http://www.ivoa.net/xml/VOSIAvailability/v1.0",
     "cap": "http://www.ivoa.net/xml/VOSICapabilities/v1.0",
     "cs": "http://www.ivoa.net/xml/ConeSearch/v1.0",
+    "esatapplus": "http://esa.int/xml/EsaTapPlus",
     "html": "http://www.w3.org/1999/xhtml",
     "ri": "http://www.ivoa.net/xml/RegistryInterface/v1.0",
     "tab": "http://www.ivoa.net/xml/VOSITables/v1.0",

@@ -18,6 +18,7 @@ class Example(NamedTuple):
     query: str
 
 
+# TOPCAT checks a query against ADQL 2.0, so these keep to that.
 EXAMPLES = [
     Example(
         "best",
@@ -29,8 +30,8 @@ EXAMPLES = [
         "cone",
         "Candidates within 2 degrees of a position",
         "qsel.candidates",
-        "SELECT candidate_id, ra, dec, p_qso, DISTANCE(ra, dec, 180, 30) AS offset_deg\n"
-        "FROM qsel.candidates\nWHERE 1 = CONTAINS(POINT('ICRS', ra, dec), CIRCLE('ICRS', 180, 30, 2))",
+        "SELECT candidate_id, ra, dec, p_qso, z_phot\nFROM qsel.candidates\n"
+        "WHERE 1 = CONTAINS(POINT('ICRS', ra, dec), CIRCLE('ICRS', 180, 30, 2))",
     ),
     Example(
         "distant",
@@ -59,7 +60,8 @@ EXAMPLES = [
         "qsel.candidates",
         "SELECT a.candidate_id AS one, b.candidate_id AS other, a.p_qso - b.p_qso AS difference\n"
         "FROM qsel.candidates AS a JOIN qsel.candidates AS b\n"
-        "  ON DISTANCE(a.ra, a.dec, b.ra, b.dec) < 1.0 / 3600\nWHERE a.run < b.run",
+        "  ON 1 = CONTAINS(POINT('ICRS', a.ra, a.dec), CIRCLE('ICRS', b.ra, b.dec, 1.0 / 3600))\n"
+        "WHERE a.run < b.run",
     ),
     Example(
         "classify",

@@ -21,6 +21,7 @@ from werkzeug.wsgi import wrap_file
 from vo_qsel.errors import StoreError
 from vo_qsel.jobs.parameters import Parameters, Upload
 from vo_qsel.jobs.quota import MB, BusyError
+from vo_qsel.jobs.watch import until_stopped
 from vo_qsel.service.access import client_address
 from vo_qsel.service.context import current_service
 from vo_qsel.tables.formats import Format
@@ -57,8 +58,11 @@ def client_left() -> Callable[[], bool]:
 
 
 def table_response(rows: pa.Table | pa.RecordBatchReader, output: Format, filename: str) -> Response:
-    """A table to download."""
-    response = encoded_response(encode(rows, output), output.media_type)
+    """A table to download, under the same limits as a synchronous query."""
+    with current_service().sync_watch.watching(client_left()) as stop:
+        if isinstance(rows, pa.RecordBatchReader):
+            rows = pa.RecordBatchReader.from_batches(rows.schema, until_stopped(rows, stop))
+        response = encoded_response(encode(rows, output), output.media_type, stop)
     response.headers.set("Content-Disposition", "attachment", filename=filename)
     return response
 
@@ -68,6 +72,7 @@ def encoded_response(
 ) -> Response:
     """The whole of ``chunks``, compressed if the client accepts gzip."""
     compress = bool(request.accept_encodings["gzip"])
+    chunks = until_stopped(chunks, stop) if stop else chunks
     rest = _gzipped(chunks) if compress else iter(chunks)
     head: list[bytes] = []
     n_bytes = 0
@@ -75,7 +80,7 @@ def encoded_response(
         head.append(chunk)
         n_bytes += len(chunk)
         if n_bytes > _IN_MEMORY_BYTES:
-            file = current_service().quota.spool(chain(head, rest), client_address(), stop)
+            file = current_service().quota.spool(chain(head, rest), client_address())
             response = _sending(file, file.n_bytes, media_type)
             break
     else:

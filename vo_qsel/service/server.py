@@ -17,6 +17,7 @@ from typing import Any
 
 from waitress.server import TcpWSGIServer
 
+from vo_qsel import __version__
 from vo_qsel.errors import InputError
 from vo_qsel.jobs.quota import MB
 from vo_qsel.samp.plugin import Plugin
@@ -48,7 +49,7 @@ class _Server(TcpWSGIServer):
             dispatcher=self._threads,
             sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
             bind_socket=False,
-            ident="vo-qsel",
+            ident=f"vo-qsel/{__version__}",
             connection_limit=CONNECTIONS,
             asyncore_use_poll=True,
             channel_timeout=IDLE_S,
@@ -111,7 +112,9 @@ def running(settings: Settings) -> Iterator[str]:
                 Plugin(store, settings.auto_classify, settings.offline, settings.catalogs)
             )
         app = create_app(settings, plugin)
-        stack.callback(app.extensions[NAME].close)
+        service = app.extensions[NAME]
+        stack.callback(service.close)
+        stack.enter_context(ThreadPoolExecutor(1)).submit(service.warm_up)
         stack.callback(_Server(app, listener, settings).stop)
         yield settings.public_url.rstrip("/") or _url(settings.host, listener.getsockname()[1])
 

@@ -1,6 +1,6 @@
 """TAP 1.1 at ``/tap``: synchronous queries, and the resources in which the service describes itself."""
 
-from flask import Blueprint, Response, redirect, url_for
+from flask import Blueprint, Response, redirect, request, url_for
 from werkzeug.wrappers import Response as AnyResponse
 
 from vo_qsel.jobs.queries import answer
@@ -46,8 +46,14 @@ def availability() -> Response:
 
 @blueprint.get("/tables")
 def tables() -> Response:
-    with_columns = request_parameters().word("detail", ["MIN", "MAX"]) != "MIN"
-    return xml_response(vosi.tableset(current_service().engine.catalogue(), with_columns))
+    parameters, catalogue = request_parameters(), current_service().engine.catalogue()
+    with_columns = parameters.word("detail", ["MIN", "MAX"]) != "MIN" and "only_tables" not in parameters
+    if "User-Agent" in request.headers:
+        response = xml_response(vosi.tableset(catalogue, with_columns))
+    else:  # Of the known clients only TapPlus sends none, and VOSI's schema does not allow what it needs.
+        response = xml_response(vosi.tap_plus_tableset(catalogue, with_columns, parameters.text("tables")))
+    response.vary.add("User-Agent")
+    return response
 
 
 @blueprint.get("/tables/<path:name>")

@@ -39,7 +39,9 @@ def jobs_blueprint(name: str, kind: str, url_prefix: str, *, operator_only: bool
         ("/<job_id>/results/<result_id>", "GET", result),
     ]
     for rule, method, view in routes:
-        blueprint.add_url_rule(rule, view_func=view, methods=[method], defaults={"kind": kind})
+        blueprint.add_url_rule(
+            rule, view_func=view, methods=[method], defaults={"kind": kind}, strict_slashes=False
+        )
 
     @blueprint.before_request
     def check_permission() -> None:

@@ -7,10 +7,12 @@ from vo_qsel.adql.features import FEATURES, VERSIONS
 from vo_qsel.errors import StoreError
 from vo_qsel.jobs.quota import MB
 from vo_qsel.service.context import Service
-from vo_qsel.service.documents import Element, element, optional
+from vo_qsel.service.documents import NAMESPACES, Element, element, optional
 from vo_qsel.tables.formats import FORMATS
 
 _STANDARD = "ivo://ivoa.net/std/"
+_UNKNOWN_TO_STILTS = "#features-adql-conditional"
+"""A late addition to ADQL 2.1, which STILTS 3.4.7 takes for an error. Its features are declared in words."""
 _STANDARD_FORMATS = {
     "votable": "output-votable-binary2",
     "votable/b": "output-votable-binary",
@@ -83,9 +85,17 @@ def _language() -> Element:
             ],
         )
         for kind, features in FEATURES.items()
+        if not kind.endswith(_UNKNOWN_TO_STILTS)
     ]
     versions = [element("version", {"ivo-id": ivo_id}, version) for version, ivo_id in VERSIONS.items()]
-    return element("language", element("name", "ADQL"), versions, groups)
+    others = [
+        feature.form
+        for kind, features in FEATURES.items()
+        if kind.endswith(_UNKNOWN_TO_STILTS)
+        for feature in features
+    ]
+    description = element("description", f"ADQL 2.1 with the features listed, and {', '.join(others)}.")
+    return element("language", element("name", "ADQL"), versions, description, groups)
 
 
 def _output_format(name: str, media_type: str, aliases: tuple[str, ...]) -> Element:
@@ -105,6 +115,21 @@ def _limit(tag: str, default: int, hard: int, unit: str | None = None) -> Elemen
 
 def tableset(catalogue: Catalogue, with_columns: bool) -> Element:
     return element("tab:tableset", schemas(catalogue, with_columns), declare="tab vs xsi")
+
+
+def tap_plus_tableset(catalogue: Catalogue, with_columns: bool, only: str | None) -> Element:
+    """The tables for astroquery's TapPlus, which fails on a column that lacks an attribute of ESA's."""
+    if only:
+        table = catalogue.table(only)
+        listed = [
+            element("schema", element("name", table.schema_name), element("table", *_table(table, True)))
+        ]
+    else:
+        listed = schemas(catalogue, with_columns)
+    root = element("tab:tableset", listed, declare="tab vs xsi esatapplus")
+    for column in root.iter("column"):
+        column.set(f"{{{NAMESPACES['esatapplus']}}}flags", "0")
+    return root
 
 
 def schemas(catalogue: Catalogue, with_columns: bool = True) -> list[Element]:
