@@ -20,7 +20,7 @@ ECSV = (
     "# - {name: v, datatype: string, subtype: 'int64[2]'}\n# - {name: ok, datatype: bool}\n"
     '# meta: !!omap\n# - {by: me}\na v ok\n1.5 [1,2] True\n"" [3,4] False\n'
 )
-IPAC = "\\k = 'v'\n\\ n\n\\ ___ count\n|  n|   x| s|\n|int|real| c|\n|   | mag|  |\n| -9|null| -|\n  -9  1.5 ab\n"
+IPAC = "\\k=v\n\\ n\n\\ ___ rows\n| n|  x| s|\n| i|  r| c|\n|  |mag|  |\n|-9|nan| -|\n -9 1.5 ab\n"
 SEEDS = {name: written(every_kind().replace_schema_metadata(), name) for name in ALL} | {
     "ecsv": ECSV.encode(),
     "ipac": IPAC.encode(),

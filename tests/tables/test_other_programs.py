@@ -216,7 +216,8 @@ def test_other_tables_in_memory_are_taken_and_other_objects_refused():
 def test_reading_and_writing_import_neither_astropy_nor_numba():
     script = (
         "import sys, pyarrow as pa; from vo_qsel.tables import formats, reading, writing\n"
-        "for each in formats.FORMATS: reading.read_bytes(b''.join(writing.encode(pa.table({'x': ['a']}), each)))\n"
+        "for each in formats.FORMATS:\n"
+        "    reading.read_bytes(b''.join(writing.encode(pa.table({'x': ['a']}), each)))\n"
         "print(sorted({'astropy', 'numba'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

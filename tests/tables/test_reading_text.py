@@ -42,6 +42,7 @@ SAVED = {
     "trailing separator in the rows": HEADER + (FIRST + SECOND).replace("\n", ",\n"),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "units and a rule": HEADER + " ,deg,deg, \n--,---,---,--\n" + FIRST + SECOND,
+    "no units": HEADER + "-,-,-,\n" + FIRST + SECOND,
     "typographic signs": CLEAN.replace("-", "−").replace("3.5", "+3.5"),
     "ids with a point": CLEAN.replace("869,", "869.0,").replace("\n2,", "\n2.0,"),
 }
@@ -104,6 +105,8 @@ def test_the_last_of_many_rows_can_change_a_columns_type():
             "ra,dec,3.6,4.5,w1,w2\n1,2,3,4,5,6\n",
             {"ra": [1], "dec": [2], "3.6": [3], "4.5": [4], "w1": [5], "w2": [6]},
         ),
+        ("ra\tbits\n1.5\t1,2\n", {"ra": [1.5], "bits": ["1,2"]}),
+        ("ra;mjd\n1,5;51.637\n", {"ra": [1.5], "mjd": ["51.637"]}),
         ("#Table1\nra,dec\n", {"ra": [], "dec": []}),
         ("# ra dec\n", {"ra": [], "dec": []}),
     ],
@@ -143,7 +146,8 @@ def test_a_faulty_file_is_refused_by_its_cause(data, message):
 
 def test_ipac_types_may_be_cut_short_and_nulls_declared():
     table = read_bytes(
-        b"\\a = 'b'\n|  n|   x| flag|\n|  i|   d|    c|\n|   | mag|     |\n| -9|null|    -|\n  -9  1.5   000\n   2 null     -\n"
+        b"\\a = 'b'\n|  n|   x| flag|\n|  i|   d|    c|\n|   | mag|     |\n| -9|null|    -|\n"
+        b"  -9  1.5   000\n   2 null     -\n"
     )
     assert table.to_pydict() == {"n": [None, 2], "x": [1.5, None], "flag": ["000", None]}
     assert table.schema.types == [pa.int64(), pa.float64(), pa.string()]

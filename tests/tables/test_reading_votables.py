@@ -61,7 +61,7 @@ def test_cells_are_read_as_their_field_declares(attributes, cells, expected):
         "<TR><TD>1</TD><TD>a&amp;b</TD></TR><TR><TD/><TD></TD></TR>",
         "\r\n<TR>\r\n <TD>1</TD>\r\n <TD>a&amp;b</TD>\r\n</TR>\r\n<TR><TD /><TD /></TR>",
         "<TR><TD>1</TD><TD><![CDATA[a&b]]></TD></TR><TR><TD/><TD/></TR>",
-        '<TR ID="r1"><TD>1</TD><TD>a&#38;b</TD></TR><!-- <TR><TD>9</TD><TD>z</TD></TR> --><TR><TD/><TD/></TR>',
+        '<TR ID="r1"><TD>1</TD><TD>a&#38;b</TD></TR><!-- <TR><TD/><TD/></TR> --><TR><TD/><TD/></TR>',
     ],
 )
 def test_any_spelling_of_the_rows_gives_the_same_table(rows):
@@ -88,7 +88,8 @@ def binary(fields, row, stream='encoding="base64"'):
 
 def test_binary_rows_with_fixed_text_bits_and_null_values():
     fields = (
-        '<FIELD name="s" datatype="char" arraysize="4"/><FIELD name="w" datatype="unicodeChar" arraysize="2"/>'
+        '<FIELD name="s" datatype="char" arraysize="4"/>'
+        '<FIELD name="w" datatype="unicodeChar" arraysize="2"/>'
         '<FIELD name="n" datatype="short"><VALUES null="-99"/></FIELD>'
         '<FIELD name="b" datatype="bit" arraysize="3"/><FIELD name="c" datatype="bit" arraysize="*"/>'
     )
@@ -197,7 +198,8 @@ def test_tables_with_the_same_columns_are_joined_and_others_refused():
 
 
 def test_a_frame_and_parameters_pass_through():
-    fields = '<PARAM name="by" value="me"/><FIELD name="ra" datatype="double" ucd="pos.eq.ra;meta.main" ref="old"/>'
+    fields = '<PARAM name="by" value="me"/>'
+    fields += '<FIELD name="ra" datatype="double" ucd="pos.eq.ra;meta.main" ref="old"/>'
     table = read_bytes(votable(fields, after='<COOSYS ID="old" system="eq_FK4" equinox="B1950"/>'))
     for name in TYPED:
         back = round_trip(table, name)

@@ -123,7 +123,7 @@ def split_cells(
 
 
 def _is_single_spaced(data: Contents, start: int) -> bool:
-    """Whether exactly one space parts the cells, as programs write them. Then it is a separator like any other."""
+    """Whether exactly one space parts the cells, which makes it a separator like any other."""
     text = np.frombuffer(data, np.uint8, offset=start)
     for first in range(0, len(text), _BLOCK_BYTES):
         block = text[first : first + _BLOCK_BYTES + 1]
@@ -148,9 +148,10 @@ def _check_quotes(data: Contents, start: int, separator: str) -> None:
 
 
 def _wrong_width(data: Contents, line: str, found: int, width: int) -> str:
-    number = data[: data.find(b"\n" + line.encode(), 0) + 1].count(b"\n") + 1
+    n_before = data[: data.find(b"\n" + line.encode(), 0) + 1].count(b"\n")
+    where = f"line {n_before + 1}" if n_before else "a line"
     return (
-        f"{f'line {number}' if number > 1 else 'a line'} has {found} cells where the table has {width} columns: {line[:60]!r}. "
+        f"{where} has {found} cells where the table has {width} columns: {line[:60]!r}. "
         "Mend or remove that line, or start it with #."
     )
 

@@ -22,7 +22,7 @@ _TYPES |= {"real": pa.float64(), "char": pa.string(), "date": pa.string()}
 
 
 def is_ipac(data: Contents) -> bool:
-    """Whether names between bars are followed by types or by plain rows, unlike in a table drawn with bars."""
+    """Whether names between bars are followed by types or plain rows, unlike in a table drawn with bars."""
     head = _HEAD.match(data)
     if head is None or head[2].count(b"|") < 2:
         return False

@@ -38,8 +38,6 @@ _WHOLE = r"^[-+]?[0-9]+$"
 _LONG_WHOLE = r"^[-+]?[0-9]{16,}(\.0*)?$"
 _EXACT_IN_FLOAT = 2.0**53
 _COMMA_NUMBER = r"^[-+−]?[0-9]*,?[0-9]+([eE][-+]?[0-9]+)?$"
-_SURELY_DECIMAL_COMMA = r"^[-+−]?(0,[0-9]+|[0-9]{4,},[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))([eE][-+]?[0-9]+)?$"
-_POINT_NUMBER = r"^\s*[-+]?[0-9]*\.[0-9]+\s*$"
 _HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 
 Cells: TypeAlias = pa.ChunkedArray
@@ -98,14 +96,14 @@ def _not_a(kind: str, cells: Cells, is_wrong: Cells, name: str) -> InputError:
 
 def inferred(cells: Cells, *, decimal_comma: bool = False) -> Cells:
     """Integers, floats or booleans if every cell is one or is missing, and nothing is lost; else text."""
-    numbers = _numbers(cells)
-    if numbers is not None:
+    has_thousands = decimal_comma and holds(cells, b".")  # 51.637 is then no fraction, so it stays as typed
+    if not has_thousands and (numbers := _numbers(cells)) is not None:
         return numbers
     text = blanked(pc.utf8_trim_whitespace(cells), {"", "null", "NULL"})
     if text.null_count == len(text):
         return text.cast(pa.float64())
     first = text.slice(0, 64)
-    if not _all_match(_tidied(first), r"(?i)^([-0-9.,e]+|-?inf(inity)?|true|false)$"):
+    if has_thousands or not _all_match(_tidied(first), r"(?i)^([-0-9.,e]+|-?inf(inity)?|true|false)$"):
         return text  # ordinary text, known from its first cells
     tidy = _tidied(text)
     if tidy.null_count == len(tidy):  # a column of dashes is a flag, and a column of NaN is not
@@ -128,7 +126,7 @@ def _numbers(cells: Cells) -> Cells | None:
             return None
     if numbers.type != pa.float64():
         return numbers
-    if not _fits_float(numbers) and pc.any(pc.match_substring_regex(cells, _LONG_WHOLE)).as_py():
+    if not _fits_float(numbers) and _any_match(cells, _LONG_WHOLE):
         return _cast(pc.replace_substring_regex(cells, r"\.0*$", ""), pa.int64(), pa.uint64())
     return without_nan(numbers)
 
@@ -151,18 +149,21 @@ def _is_code(cells: Cells) -> bool:
 
 
 def uses_decimal_comma(columns: list[Cells], separator: str) -> bool:
-    """Whether commas in numbers are decimal marks, rather than marks of thousands.
+    """Whether commas in numbers are decimal marks, rather than marks of thousands or of lists.
 
-    They are if one cannot be marking thousands, or if semicolons part the cells and no number has a point.
+    They are if no number has a decimal point, and either semicolons part the cells or some comma cannot be
+    marking thousands.
     """
     with_commas = [_tidied(cells) for cells in columns if holds(cells, b",")]
     numbers = [cells for cells in with_commas if _all_match(cells, _COMMA_NUMBER)]
-    if any(pc.any(pc.match_substring_regex(cells, _SURELY_DECIMAL_COMMA)).as_py() for cells in numbers):
-        return True
-    firsts = (cells.slice(0, 1024) for cells in columns)
-    return separator == ";" and not any(
-        pc.any(pc.match_substring_regex(cells, _POINT_NUMBER)).as_py() for cells in firsts
-    )
+    if not numbers or any(_any_match(cells.slice(0, 1024), _surely_decimal(r"\.")) for cells in columns):
+        return False
+    return separator == ";" or any(_any_match(cells, _surely_decimal(",")) for cells in numbers)
+
+
+def _surely_decimal(mark: str) -> str:
+    digits = rf"(0|[0-9]{{4,}}){mark}[0-9]+|[0-9]+{mark}([0-9]{{1,2}}|[0-9]{{4,}})"
+    return rf"^\s*[-+]?({digits})([eE][-+]?[0-9]+)?\s*$"
 
 
 def _tidied(cells: Cells) -> Cells:
@@ -195,3 +196,7 @@ def holds(cells: Cells, any_of: bytes) -> bool:
 
 def _all_match(cells: Cells, pattern: str) -> bool:
     return pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py()
+
+
+def _any_match(cells: Cells, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(cells, pattern), min_count=0).as_py()

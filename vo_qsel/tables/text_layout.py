@@ -212,10 +212,9 @@ def _n_numbers(cells: list[str]) -> int:
 
 
 def _is_units(cells: list[str]) -> bool:
-    """Whether most of these cells are units. A row of one-letter flags is not."""
+    """Whether most of these cells are units, or all are dashes. A row of one-letter flags is not."""
     filled = [cell for cell in cells if cell.strip("-")]
     units = [cell for cell in filled if _UNIT.fullmatch(cell)]
-    is_vector = any(cell.startswith("[") and "," in cell for cell in units)
-    return (
-        not _n_numbers(cells) and not is_vector and 2 * len(units) > len(filled) and max(map(len, units)) > 1
-    )
+    if _n_numbers(cells) or any(cell.startswith("[") and "," in cell for cell in units):
+        return False
+    return (2 * len(units) > len(filled) and max(map(len, units)) > 1) or (not filled and len(cells) > 1)

@@ -68,17 +68,15 @@ def _blocks(
             yield block, np.arange(0, len(block), widths[0]).reshape(-1, 1)
         return
     is_long = len(data) // sum(widths) * len(bits) > _WORTH_COMPILING_CELLS
-    walk = _compiled_walk() if is_long else _walk
-    arguments = (
-        (np.frombuffer(data, np.uint8), np.array(widths), np.array(bits)) if is_long else (data, widths, bits)
-    )
+    layout = (np.frombuffer(data, np.uint8), np.array(widths), np.array(bits))
+    walk = partial(_compiled_walk(), *layout) if is_long else partial(_walk, data, widths, bits)
     start = 0
     while True:
-        ends = np.empty((min(len(data), _BLOCK_BYTES) // sum(widths) + 1) * len(bits), np.int64)
-        n_cells = walk(*arguments, start, min(start + _BLOCK_BYTES, len(data)), ends)
+        room = np.empty((min(len(data), _BLOCK_BYTES) // sum(widths) + 1) * len(bits), np.int64)
+        n_cells = walk(start, min(start + _BLOCK_BYTES, len(data)), room)
         if n_cells < 0:
             raise InputError(_CUT_SHORT)
-        ends = ends[:n_cells].reshape(-1, len(bits)) - start
+        ends = room[:n_cells].reshape(-1, len(bits)) - start
         row_starts = np.concatenate([[0], ends[:, -1] + widths[-1]])
         size = int(row_starts[-1])
         if start + size > len(data):
