@@ -4,6 +4,7 @@ A database to each running query gives each its own memory limit and its own upl
 answered beside a runaway.
 """
 
+import glob
 import threading
 import time
 import uuid
@@ -62,7 +63,8 @@ class _Database:
         )
         add_extensions(self.connection, self._check)
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
-        self.connection.execute("SET allowed_directories = ?", [[str(home / "tables")]])
+        tables = str(home / "tables")  # A path is checked both as the pattern that we pass and as it is.
+        self.connection.execute("SET allowed_directories = ?", [[tables, glob.escape(tables)]])
         self.connection.execute("SET enable_external_access = false")
         self.connection.execute("SET lock_configuration = true")
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import closing
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +16,7 @@ from vo_qsel.adql.parser import parse
 from vo_qsel.adql.results import Result, finished, result_schema
 from vo_qsel.adql.session import Session
 from vo_qsel.adql.sky_index import SkyIndex
+from vo_qsel.adql.syntax import Statement
 from vo_qsel.adql.translation import Translator
 from vo_qsel.adql.uploads import prepared
 from vo_qsel.errors import LimitError, QueryError, StoreError
@@ -82,20 +84,25 @@ class QueryEngine:
             with self._databases.cursor(watch) as cursor:
                 session = Session(cursor, self._index, self.limits.memory_mb * MB // 4, watch.check)
                 translator = Translator(catalogue, own_tables, session)
-                query = translator.statement(statement, maxrec and maxrec + 1)
-                with session.stream(query.sql) as reader:
-                    schema = result_schema(query.columns, reader.schema, translator.tables.published)
-                    result = finished(reader, schema, maxrec, self.limits.disk_mb, watch.check)
+                with closing(translator.tables):
+                    result = self._answer(statement, translator, session, maxrec)
             return result._replace(overflowed=result.overflowed or maxrec == 0)
 
         return self._on_current_tables(attempt, watch)
 
     def cone(
-        self, table_name: str, ra_deg: float, dec_deg: float, radius_deg: float, maxrec: int | None = None
+        self,
+        table_name: str,
+        ra_deg: float,
+        dec_deg: float,
+        radius_deg: float,
+        maxrec: int | None = None,
+        *,
+        stop: threading.Event | None = None,
     ) -> Result:
-        """Every column of a table's rows in a cone, in stored order. A radius of 0 asks only for the columns."""
+        """Every column of a table's rows in a cone, in stored order. A radius of 0 gives no rows."""
         cone, maxrec = Cone(ra_deg, dec_deg, radius_deg), self._row_limit(maxrec)
-        watch = Watch(self.limits.timeout_s, None)
+        watch = Watch(self.limits.timeout_s, stop)
 
         def attempt(catalogue: Catalogue) -> Result:
             table = catalogue.table(table_name)
@@ -103,10 +110,25 @@ class QueryEngine:
                 raise QueryError(
                     f"{table.name} has no positions, so it has no cone search. Query it in ADQL."
                 )
-            batches = self._index.in_cone(table.origin, cone, watch.check) if radius_deg else ()
-            return finished(batches, table.schema, maxrec, self.limits.disk_mb, watch.check)
+            batches = self._index.in_cone(table.origin, cone, table.schema.names, watch.check)
+            return finished(
+                batches if radius_deg else (), table.schema, maxrec, self.limits.disk_mb, watch.check
+            )
 
         return self._on_current_tables(attempt, watch)
+
+    def _answer(self, statement: Statement, translator: Translator, session: Session, maxrec: int) -> Result:
+        if plain := translator.as_plain_cone(statement):
+            schema = result_schema(plain.columns, [plain.table])
+            names = [column.field.name for column in plain.columns if column.field is not None]
+            batches = self._index.in_cone(plain.table, plain.cone, names, session.check)
+            most = maxrec if plain.top is None else min(plain.top, maxrec)
+            result = finished(batches, schema, most, self.limits.disk_mb, session.check)
+            return result._replace(overflowed=False) if most == plain.top else result
+        query = translator.statement(statement, maxrec and maxrec + 1)
+        schema = result_schema(query.columns, translator.tables.published.values())
+        with session.stream(query.sql) as reader:
+            return finished(reader, schema, maxrec, self.limits.disk_mb, session.check)
 
     def _row_limit(self, maxrec: int | None) -> int:
         if maxrec is not None and maxrec < 0:

@@ -7,10 +7,7 @@ from vo_qsel.adql import geometry, operators
 from vo_qsel.adql.functions import FUNCTIONS
 from vo_qsel.adql.scopes import Scope
 from vo_qsel.adql.syntax import Expression, Query
-from vo_qsel.adql.values import Kind, Value, comparable, literal
-from vo_qsel.errors import LimitError
-
-_LONGEST_SQL = 20_000_000
+from vo_qsel.adql.values import Kind, Value, bounded, comparable, literal
 
 
 @dataclass
@@ -19,6 +16,10 @@ class Translated:
 
     sql: str
     columns: list[Value]
+    is_repeatable: bool = True
+    """Running it again would give the same rows: no TOP, OFFSET or RAND has been met."""
+    n_tables: int = 0
+    """For a query that WITH names, how many tables each use of it reads."""
 
 
 class Binder:
@@ -41,12 +42,11 @@ class Binder:
             value = self._with_subquery(node)
         else:
             value = _applied(node, [self.value(part) for part in node.args])
-        if len(value.sql) > _LONGEST_SQL:
-            raise LimitError("The query's expressions are too involved. Name their parts in a WITH clause.")
-        return self._scope.group_keys.get(value.sql, value)
+        return self._scope.group_keys.get(bounded(value.sql), value)
 
     def _with_subquery(self, node: Expression) -> Value:
-        inner = self._subquery(node.detail, self._scope)
+        boundary = Scope(outer=self._scope)
+        inner = self._subquery(node.detail, boundary)
         if node.op == "exists":
             return Value(f"(EXISTS ({inner.sql}))", Kind.BOOLEAN, "subquery")
         if len(inner.columns) != 1:
@@ -55,7 +55,8 @@ class Binder:
             "o0", inner.columns[0].kind, "subquery", (), inner.columns[0].info, inner.columns[0].name
         )
         if node.op == "scalar_query":
-            return replace(column, sql=f"({inner.sql})")
+            op = "fixed_subquery" if inner.is_repeatable and not boundary.reads_outer else "subquery"
+            return replace(column, sql=f"({inner.sql})", op=op, field=inner.columns[0].field)
         value, choice = comparable([self.value(node.args[0]), column], "IN", node.at)
         return Value(
             f"({value.sql} IN (SELECT {choice.sql} FROM ({inner.sql})))", Kind.BOOLEAN, "subquery", [value]

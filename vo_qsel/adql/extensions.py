@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -15,10 +14,6 @@ from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
 from vo_qsel.errors import QueryError
 from vo_qsel.sky import healpix
 from vo_qsel.sky.sphere import Floats, Integers, direction_of, unit_vectors
-from vo_qsel.tables.declared import declared_table
-
-if TYPE_CHECKING:
-    from vo_qsel.models.interface import Model
 
 _SHAPE = "DOUBLE[]"
 _VECTORS_AT_ONCE = 200_000
@@ -42,13 +37,13 @@ def add_extensions(connection: duckdb.DuckDBPyConnection, check: Callable[[], No
 
     add("healpix_index", _healpix_index, ["BIGINT", "DOUBLE", "DOUBLE"], "BIGINT")
     add("box_corners", _box_corners, ["DOUBLE"] * 4, _SHAPE)
-    for column in ("p_qso", "z_phot"):
+    for column, result in (("p_qso", "FLOAT"), ("z_phot", "FLOAT"), ("qsel_flags", "VARCHAR")):
         for n_arguments in (5, 7):
-            add(f"{column}_of_{n_arguments}", partial(_score, column), ["DOUBLE"] * n_arguments, "FLOAT")
+            add(f"{column}_of_{n_arguments}", partial(_score, column), ["DOUBLE"] * n_arguments, result)
     for name, function, readers, result in (
         ("polygon_area", polygons.area_deg2, [_polygon], "DOUBLE"),
         ("polygon_centroid", _centroid, [_polygon], _SHAPE),
-        ("polygon_bounds", _bounds, [_polygon], _SHAPE),
+        ("polygon_reach", polygons.reach_deg, [_polygon], "DOUBLE"),
         ("polygon_meets_circle", polygons.meets_circle, [_polygon, _circle], "BOOLEAN"),
         ("polygon_holds_circle", polygons.holds_circle, [_polygon, _circle], "BOOLEAN"),
         ("polygon_lies_in_circle", polygons.lies_in_circle, [_polygon, _circle], "BOOLEAN"),
@@ -69,23 +64,10 @@ def _healpix_index(order: pa.Array, ra: pa.Array, dec: pa.Array) -> pa.Array:
     return pa.array(finest >> 2 * (healpix.MAX_ORDER - orders * is_known), mask=~is_known)
 
 
-@cache
-def _sky_model() -> "Model":
-    from vo_qsel.models.registry import load_model
-
-    return load_model("sky")
-
-
 def _score(column: str, *args: pa.Array) -> pa.Array:
-    """Five dereddened magnitudes of a point source, or five observed ones and a position."""
-    from vo_qsel.models.photometry import BANDS, STAR_TYPE
+    from vo_qsel.adql.scoring import scored  # A service that is never asked need not load the model.
 
-    prefix = "dered_psf" if len(args) == len(BANDS) else "psf"
-    names = [*(f"{prefix}_{band}" for band in BANDS), "ra", "dec"]
-    columns = dict(zip(names, args, strict=False))
-    if len(args) == len(BANDS):
-        columns["sdss_type"] = np.full(len(args[0]), STAR_TYPE)
-    return _sky_model().score(declared_table(columns)).columns[column].combine_chunks()
+    return scored(args)[column].combine_chunks()
 
 
 def _lists(numbers: Floats) -> pa.Array:
@@ -103,11 +85,6 @@ def _box_corners(*args: pa.Array) -> pa.Array:
 
 def _centroid(polygon: Floats) -> Floats:
     return np.column_stack(direction_of(polygons.centroid(polygon)))
-
-
-def _bounds(polygon: Floats) -> Floats:
-    centre, radius_deg = polygons.bounding_circle(polygon)
-    return np.column_stack([*direction_of(centre), radius_deg])
 
 
 def _polygon(numbers: Floats) -> tuple[Floats, ...]:

@@ -5,8 +5,18 @@ from typing import NamedTuple
 VERSIONS = {"2.0": "ivo://ivoa.net/std/ADQL#v2.0", "2.1": "ivo://ivoa.net/std/ADQL#v2.1"}
 _TYPE = "ivo://ivoa.net/std/TAPRegExt#features-"
 _UGRIZ = "u REAL, g REAL, r REAL, i REAL, z REAL"
-_DEREDDENED = "from the dereddened SDSS magnitudes of a point source, under the default prior."
-_OBSERVED = "from observed SDSS PSF magnitudes and an ICRS position in degrees, as vo-qsel classify gives it."
+_SCORES = (
+    ("qsel_prob", "REAL", "The probability that a source is a quasar"),
+    ("qsel_zphot", "REAL", "A source's most likely redshift if it is a quasar"),
+    ("qsel_flags", "VARCHAR", "Why qsel_prob is not to be trusted, or NULL if it is"),
+)
+_SCORE_INPUTS = (
+    (_UGRIZ, "from the dereddened SDSS magnitudes of a point source, under the default prior"),
+    (
+        f"{_UGRIZ}, ra DOUBLE PRECISION, dec DOUBLE PRECISION",
+        "from observed SDSS PSF magnitudes and an ICRS position in degrees, as vo-qsel classify gives it",
+    ),
+)
 
 
 class Feature(NamedTuple):
@@ -28,16 +38,11 @@ FEATURES: dict[str, list[Feature]] = {
             "ivo_healpix_index(hpxOrder INTEGER, long DOUBLE PRECISION, lat DOUBLE PRECISION) -> BIGINT",
             "The nested HEALPix cell of a position in degrees, at an order from 0 to 29.",
         ),
-        Feature("ivo_healpix_index(hpxOrder INTEGER, p POINT) -> BIGINT", "The nested HEALPix cell of a point."),
-        Feature(f"qsel_prob({_UGRIZ}) -> REAL", f"The probability of a quasar, {_DEREDDENED}"),
-        Feature(
-            f"qsel_prob({_UGRIZ}, ra DOUBLE PRECISION, dec DOUBLE PRECISION) -> REAL",
-            f"The probability of a quasar, {_OBSERVED}",
-        ),
-        Feature(f"qsel_zphot({_UGRIZ}) -> REAL", f"A quasar's most likely redshift, {_DEREDDENED}"),
-        Feature(
-            f"qsel_zphot({_UGRIZ}, ra DOUBLE PRECISION, dec DOUBLE PRECISION) -> REAL",
-            f"A quasar's most likely redshift, {_OBSERVED}",
+        Feature("ivo_healpix_index(hpxOrder INTEGER, p POINT) -> BIGINT", "The same for a point."),
+        *(
+            Feature(f"{name}({inputs}) -> {result}", f"{meaning}, {basis}.")
+            for name, result, meaning in _SCORES
+            for inputs, basis in _SCORE_INPUTS
         ),
     ],
     _TYPE + "adql-string": _plain("LOWER", "UPPER", "ILIKE"),

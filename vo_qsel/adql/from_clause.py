@@ -28,13 +28,21 @@ class Tables:
         subquery: Callable[[syntax.Query, Scope], Translated],
     ) -> None:
         self._catalogue, self._uploads, self._subquery = catalogue, uploads, subquery
-        self._n_sources = 0
+        self.n_read = 0
+        """The tables and subqueries met so far, with all that is behind each use of a WITH name."""
+        self._sources: list[Source] = []
         self.common: dict[str, Translated] = {}
         """By name in lower case. The SQL is a name to select from."""
         self.published: dict[str, StoredTable] = {}
         """The stored tables that the query has named."""
         self.is_repeatable = True
         """No TOP, OFFSET or RAND has been met so far."""
+
+    def close(self) -> None:
+        """Let go of the uploads now. Sources and their columns refer to each other, and so may linger."""
+        self._uploads = {}
+        for source in self._sources:
+            source.origin = ""
 
     def relation(self, tables: Sequence[syntax.TableReference], outer: Scope | None, at: Place) -> Relation:
         """A whole FROM clause."""
@@ -60,6 +68,7 @@ class Tables:
         *schema, name = parts = tuple(part.text.lower() for part in table.path)
         alias = (table.alias.text,) if table.alias else None
         if not schema and name in self.common:
+            self._count(self.common[name].n_tables)  # DuckDB plans it anew for each use.
             return self._source(alias or parts, self.common[name].sql, self.common[name].columns)
         if schema == [UPLOAD_SCHEMA.lower()] and name in self._uploads:
             upload = self._uploads[name]
@@ -76,16 +85,20 @@ class Tables:
         wrong = syntax.dotted(table.path)
         raise table.path[0].at.fault(f"There is no table {wrong}. {suggestion(wrong, known, 'tables')}")
 
+    def _count(self, n_tables: int) -> None:
+        self.n_read += n_tables
+        if self.n_read > MAX_TABLES:
+            raise LimitError(f"The query reads more than {MAX_TABLES} tables, which is the limit. Split it.")
+
     def _source(
         self, path: tuple[str, ...], origin: StoredTable | pa.Table | str, like: Sequence[Value]
     ) -> Source:
-        self._n_sources += 1
-        if self._n_sources > MAX_TABLES:
-            raise LimitError(f"The query names more than {MAX_TABLES} tables, which is the limit. Split it.")
+        self._count(1)
         source = Source(path, origin, is_repeatable=self.is_repeatable or not isinstance(origin, str))
+        self._sources.append(source)
         source.columns = [
             Value(
-                f"t{self._n_sources}_{index}",
+                f"t{self.n_read}_{index}",
                 each.kind,
                 "column",
                 (),

@@ -14,6 +14,7 @@ from vo_qsel.adql.values import (
     Value,
     as_double,
     as_kind,
+    kind_of,
     literal,
     number_in,
     once,
@@ -107,6 +108,8 @@ def _aggregate(name: str, args: Arguments, at: Place) -> Value:
         raise at.fault(f"{name} cannot hold another aggregate. Put the inner one in a subquery.")
     if name in ("AVG", "SUM"):
         value = require(value, NUMBERS, name, at)
+    elif name != "COUNT":
+        value = require(value, (*NUMBERS, Kind.TEXT, Kind.TIMESTAMP, Kind.BOOLEAN), name, at)
     sql = f"{name}({'DISTINCT ' * is_distinct}{value.sql})"
     if name == "COUNT":
         return Value(sql, Kind.LONG, "aggregate", [value], ColumnInfo(ucd="meta.number"))
@@ -131,9 +134,9 @@ def _healpix_index(args: Arguments, at: Place) -> Value:
 
 
 def _score(name: str, column: str, args: Arguments, at: Place) -> Value:
-    values = [settled(as_double(value, name, at)) for value in args]
+    values, field = [settled(as_double(value, name, at)) for value in args], declared_fields()[column]
     sql = f"{column}_of_{len(values)}({', '.join(value.sql for value in values)})"
-    return Value(sql, Kind.FLOAT, name, values, ColumnInfo.of(declared_fields()[column]))
+    return Value(sql, kind_of(field.type), name, values, ColumnInfo.of(field))
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -173,6 +176,7 @@ FUNCTIONS: dict[str, Function] = {
     "POINT": Function((2,), geometry.point),
     "POLYGON": Function(range(3, _MANY), geometry.polygon),
     "POWER": Function((2,), partial(_real, "POWER", "pow", "")),
+    "QSEL_FLAGS": Function((5, 7), partial(_score, "qsel_flags", "qsel_flags")),
     "QSEL_PROB": Function((5, 7), partial(_score, "qsel_prob", "p_qso")),
     "QSEL_ZPHOT": Function((5, 7), partial(_score, "qsel_zphot", "z_phot")),
     "RADIANS": Function((1,), partial(_real, "RADIANS", "radians", "rad")),

@@ -7,10 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from vo_qsel.adql import polygons
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
-from vo_qsel.adql.syntax import Place
+from vo_qsel.adql.operators import arithmetic
+from vo_qsel.adql.syntax import NOWHERE, Place
 from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
-from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2
+from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2, direction_of, unit_vectors
 from vo_qsel.tables.metadata import ColumnInfo
 
 ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
@@ -35,15 +39,17 @@ def check_frame(name: str, at: Place) -> None:
         )
 
 
+def _in_range(value: Value, low: float, high: float) -> Value:
+    limits = f"{literal(float(low)).sql} AND {literal(float(high)).sql}"
+    sql = once([value], lambda x: f"(CASE WHEN {x} BETWEEN {limits} THEN {x} END)")
+    return Value(sql, Kind.DOUBLE, "widened", [value], name=value.name)
+
+
 def _angle(value: Value, what: str, low: float, high: float, user: str, at: Place) -> Value:
     """A number in degrees. Out of its range, a literal is refused and anything else is NULL."""
     value = as_double(value, user, at)
     if (number := number_in(value)) is None:
-        sql = once(
-            [value],
-            lambda x: f"(CASE WHEN {x} BETWEEN {literal(low).sql} AND {literal(high).sql} THEN {x} END)",
-        )
-        return Value(sql, Kind.DOUBLE, "widened", [value], name=value.name)
+        return _in_range(value, low, high)
     if not low <= number <= high:
         rule = (
             "must not be negative" if number < 0 == low else f"must be between {low:g} and {high:g} degrees"
@@ -103,16 +109,35 @@ def _call(function: str, kind: Kind, args: Sequence[Value], info: ColumnInfo | N
 def parts(shape: Value) -> Circle:
     """A point or circle taken apart. For a polygon, a circle that holds it."""
     if shape.kind is Kind.POLYGON:
-        shape = _call("polygon_bounds", Kind.CIRCLE, [shape])
+        return _bounds(shape)
     if shape.op == "shape":
         return Circle(*shape.args)
-    ra, dec, radius = (
-        Value(f"CAST({shape.sql}[{index}] AS DOUBLE)", Kind.DOUBLE, "element", [shape], may_be_nan=True)
-        for index in (1, 2, 3)
+    ra, dec = _element(shape, 1, -_HUGE, _HUGE), _element(shape, 2, -90, 90)
+    return Circle(ra, dec, _element(shape, 3, 0, _HUGE) if shape.kind is Kind.CIRCLE else None)
+
+
+def _element(shape: Value, index: int, low: float, high: float) -> Value:
+    return _in_range(
+        Value(f"CAST({shape.sql}[{index}] AS DOUBLE)", Kind.DOUBLE, "element", [shape]), low, high
     )
-    nowhere = Place(1, 1)  # Only literals are refused, and these are none.
-    ra, dec, _ = position([ra, dec], "", nowhere)
-    return Circle(ra, dec, _angle(radius, "", 0, _HUGE, "", nowhere) if shape.kind is Kind.CIRCLE else None)
+
+
+def _bounds(shape: Value) -> Circle:
+    if shape.op == "box_corners":
+        ra, dec, width, height = shape.args
+        return Circle(
+            ra, dec, arithmetic("/", [arithmetic("+", [width, height], NOWHERE), literal(2.0)], NOWHERE)
+        )
+    if shape.op == "shape" and all(number.op == "literal" for number in shape.args):
+        vertices = unit_vectors(
+            *np.reshape([number.constant for number in shape.args], (1, -1, 2)).T
+        ).swapaxes(0, 1)
+        ra_deg, dec_deg = direction_of(vertices.sum(axis=1))
+        reach_deg = polygons.reach_deg(vertices, unit_vectors(ra_deg, dec_deg))
+        return Circle(*(literal(float(angle[0])) for angle in (ra_deg, dec_deg, reach_deg)))
+    # Around the first vertex, so that only the radius needs a call to Python.
+    ra, dec = _element(shape, 1, -_HUGE, _HUGE), _element(shape, 2, -90, 90)
+    return Circle(ra, dec, _call("polygon_reach", Kind.DOUBLE, [shape]))
 
 
 def _haversine(ra1: str, dec1: str, ra2: str, dec2: str, from_antipode: bool = False) -> str:
@@ -142,7 +167,7 @@ def radius_sum(one: Circle, other: Circle) -> Value:
     radii = [each.radius for each in (one, other) if each.radius]
     if len(radii) < 2:
         return radii[0] if radii else literal(0.0)
-    return Value(f"({radii[0].sql} + {radii[1].sql})", Kind.DOUBLE, "+", radii)
+    return arithmetic("+", radii, NOWHERE)
 
 
 def _within(one: Circle, other: Circle, reach: Value) -> str:
@@ -161,11 +186,26 @@ def _as_circle(shape: Value) -> Value:
 
 def _polygon_test(function: str, polygon_shape: Value, other: Value) -> str:
     sql = _call(function, Kind.BOOLEAN, [polygon_shape, _as_circle(other)]).sql
-    if other.kind is Kind.POLYGON or any(part.op in ("column", "RAND") for part in polygon_shape.walk()):
+    if other.kind is Kind.POLYGON or any(
+        part.op != "literal" for part in polygon_shape.args or [polygon_shape]
+    ):
         return sql
     # Around a fixed polygon, a circle settles most rows without leaving DuckDB.
     bounds, centre = parts(polygon_shape), parts(other)
     return f"({_within(bounds, centre, radius_sum(bounds, centre))} AND {sql})"
+
+
+def _in_box(ra: str, dec: str, centre_ra: str, centre_dec: str, width: str, height: str) -> str:
+    """Projected from the sphere's centre onto the plane that touches it there, a box is a rectangle."""
+    dec, centre_dec, along = f"radians({dec})", f"radians({centre_dec})", f"radians({ra} - {centre_ra})"
+    east = f"cos({dec}) * sin({along})"
+    north = f"sin({dec}) * cos({centre_dec}) - cos({dec}) * sin({centre_dec}) * cos({along})"
+    ahead = f"sin({dec}) * sin({centre_dec}) + cos({dec}) * cos({centre_dec}) * cos({along})"
+    inside = (
+        f"abs({offset}) <= ({ahead}) * tan({side} * {_HALF_RADIAN}) + 1e-15"
+        for offset, side in ((east, width), (north, height))
+    )
+    return f"({' AND '.join(inside)})"
 
 
 def _flag(sql: str, shapes: Sequence[Value]) -> Value:
@@ -177,6 +217,8 @@ def _flag(sql: str, shapes: Sequence[Value]) -> Value:
 def intersects(args: Sequence[Value], at: Place) -> Value:
     shapes = [require(value, SHAPES, "INTERSECTS", at) for value in args]
     one, other = sorted(shapes, key=lambda shape: shape.kind is not Kind.POLYGON)
+    if one.op == "box_corners" and other.kind is Kind.POINT:
+        return _flag(once([*parts(other)[:2], *one.args], _in_box), shapes)
     if one.kind is Kind.POLYGON:
         function = "polygon_meets_polygon" if other.kind is Kind.POLYGON else "polygon_meets_circle"
         return _flag(_polygon_test(function, one, other), shapes)

@@ -21,6 +21,7 @@ class QueryLimits:
     """For working files, and again for the finished result."""
     cache_mb: int = 512
     """Recently searched parts of the sky, shared by all queries."""
-    default_maxrec: int = 100_000
+    default_maxrec: int = 100_000_000
+    """As high as the hard limit, because some clients save an overflowed result without a word."""
     hard_maxrec: int = 100_000_000
     timeout_s: float = 600.0

@@ -1,12 +1,16 @@
 """Recognising the conditions that can hold only where two positions are close, however they are spelt."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vo_qsel.adql import geometry
+from vo_qsel.adql.functions import FUNCTIONS
+from vo_qsel.adql.operators import arithmetic, case, comparison
 from vo_qsel.adql.scopes import Source
-from vo_qsel.adql.values import Kind, Value, literal, number_in
+from vo_qsel.adql.syntax import NOWHERE
+from vo_qsel.adql.values import Value, literal, number_in
+from vo_qsel.store.records import StoredTable
 
 
 class Position(NamedTuple):
@@ -38,6 +42,15 @@ def bare(value: Value) -> Value:
     while value.op == "widened":
         value = value.args[0]
     return value
+
+
+def indexed_source(position: Position, among: Sequence[Source]) -> Source | None:
+    """The published table whose sky order is that of this position."""
+    ra, dec = bare(position.ra), bare(position.dec)
+    source = ra.source
+    if source and source in among and dec.source is source and isinstance(source.origin, StoredTable):
+        return source if source.origin.position == (ra.name, dec.name) else None
+    return None
 
 
 def conjuncts(condition: Value) -> Iterator[Value]:
@@ -77,18 +90,34 @@ def _nearness(test: Value) -> Nearness | None:
 
 
 def _below(small: Value, large: Value) -> Nearness | None:
-    """From ``DISTANCE(...) * 3600 < 1`` and its like, by moving each factor to the other side."""
+    """From ``DISTANCE(...) * 3600 < 1`` and its like, by undoing each step on the other side."""
     small = bare(small)
     if small.op == "distance":
         return Nearness(Position(*small.args[:2]), Position(*small.args[2:]), large)
     if small.op == "RADIANS":
-        return _below(small.args[0], _scaled(large, "*", literal(math.degrees(1))))
-    if small.op in ("*", "/"):
-        for rest, factor in (small.args, small.args[::-1]) if small.op == "*" else (small.args,):
-            if (number_in(bare(factor)) or 0) > 0:
-                return _below(rest, _scaled(large, "/" if small.op == "*" else "*", factor))
+        return _below(small.args[0], arithmetic("*", [large, literal(math.degrees(1))], NOWHERE))
+    if small.op == "POWER" and number_in(small.args[1]) == 2:
+        return _below(small.args[0], FUNCTIONS["SQRT"].build([large], NOWHERE))
+    if small.op == "*":
+        for rest, factor in (small.args, small.args[::-1]):
+            if (number_in(factor) or 0) > 0:
+                return _below(rest, arithmetic("/", [large, factor], NOWHERE))
+    if small.op == "/":
+        rest, divisor = small.args
+        limit = arithmetic("*", [large, divisor], NOWHERE)
+        if not _is_never_negative(divisor):  # Over a negative error, any distance is small.
+            limit = case(
+                [comparison("<", [divisor, literal(0.0)], NOWHERE)], [literal(1e300), limit], NOWHERE
+            )
+        return _below(rest, limit)
     return None
 
 
-def _scaled(value: Value, op: str, factor: Value) -> Value:
-    return Value(f"({value.sql} {op} {factor.sql})", Kind.DOUBLE, op, [value, factor])
+def _is_never_negative(value: Value) -> bool:
+    value = bare(value)
+    if value.op in ("+", "*", "/"):
+        is_square = value.op == "*" and value.args[0].sql == value.args[1].sql
+        return is_square or all(map(_is_never_negative, value.args))
+    if value.op == "POWER":
+        return number_in(value.args[1]) == 2
+    return value.op in ("SQRT", "ABS") or (number_in(value) or -1) > 0

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons, CAST and CASE, with ADQL's meaning where DuckDB's differs."""
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from vo_qsel.adql.values import (
     common_kind,
     comparable,
     kind_of,
+    literal,
     number_in,
     once,
     require,
@@ -34,6 +36,7 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+_SUMS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _CAST_KINDS = {
     "SMALLINT": Kind.SHORT,
     "INTEGER": Kind.INT,
@@ -59,6 +62,10 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
     kind = common_kind([left, right], op, at)
     kind = Kind.LONG if kind in INTEGERS else kind
     left, right = as_kind(left, kind), as_kind(right, kind)
+    if kind is Kind.DOUBLE and op in _SUMS and number_in(left) is not None and number_in(right):
+        answer = _SUMS[op](left.constant, right.constant)  # So that the planner sees 1./3600 as a number.
+        if math.isfinite(answer):
+            return literal(answer)
     if kind is Kind.LONG and op in "/%":
         symbol = "//" if op == "/" else op
         sql = f"({left.sql} {symbol} {once([right], lambda x: f'(CASE WHEN {x} <> 0 THEN {x} END)')})"
@@ -101,7 +108,11 @@ def between(args: Sequence[Value], at: Place) -> Value:
 
 
 def in_list(args: Sequence[Value], at: Place) -> Value:
-    value, *choices = args = comparable(args, "IN", at)
+    return _is_among(comparable(args, "IN", at))
+
+
+def _is_among(args: Sequence[Value]) -> Value:
+    value, *choices = args
     return Value(
         f"({value.sql} IN ({', '.join(choice.sql for choice in choices)}))", Kind.BOOLEAN, "in", args
     )
@@ -127,8 +138,17 @@ def condition(value: Value, at: Place) -> Value:
 
 def logic(op: str, conditions: Sequence[Value]) -> Value:
     """``and`` or ``or`` of any number of conditions, or ``not`` of one."""
+    if op == "or" and (choices := _choices_for_one_column(conditions)):
+        return _is_among([conditions[0].args[0], *choices])
     joined = f" {op} ".join(value.sql for value in conditions)
     return Value(f"(not {joined})" if op == "not" else f"({joined})", Kind.BOOLEAN, op, conditions)
+
+
+def _choices_for_one_column(tests: Sequence[Value]) -> list[Value]:
+    """Scripts write ``id = 1 OR id = 2 OR ...`` by the thousand, which DuckDB would try one by one."""
+    if all(test.op == "=" and test.args[0].op == "column" and test.args[1].op == "literal" for test in tests):
+        return [test.args[1] for test in tests] if len({test.args[0].sql for test in tests}) == 1 else []
+    return []
 
 
 def alike(values: Sequence[Value], user: str, at: Place) -> list[Value]:

@@ -25,7 +25,7 @@ _SHAPES = {
     "POLYGON": "three or more points, or pairs of ra and dec",
 }
 _NUMBERS_IN = {"POINT": 2, "CIRCLE": 3, "BOX": 4}
-_NOT_CONDITIONS = {"+", "-", "*", "/", "||", "negative", "call", "cast"}
+_NOT_CONDITIONS = {"+", "-", "*", "/", "||", "negative", "call", "cast", "frame"}
 _LARGEST_COUNT = 2**61
 _TOKENS_BETWEEN_CHECKS = 2000
 _TERMINAL_WORDS = {

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.adql.grid import Grid
-from vo_qsel.adql.nearness import Nearness, Position, bare, conjuncts, nearness_in, sources_of
+from vo_qsel.adql.nearness import Nearness, bare, conjuncts, indexed_source, nearness_in, sources_of
 from vo_qsel.adql.scopes import Filter, Joined, Relation, Source, sources_in
 from vo_qsel.adql.session import Session
-from vo_qsel.adql.values import Value, number_in
+from vo_qsel.adql.values import Value, bounded, number_in
 from vo_qsel.sky import ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Floats, has_position
@@ -61,15 +61,6 @@ def _n_rows(source: Source) -> float:
 
 def _only(sources: set[Source]) -> Source | None:
     return next(iter(sources)) if len(sources) == 1 else None
-
-
-def _indexed_source(position: Position, among: Sequence[Source]) -> Source | None:
-    """The published table whose sky order is that of this position."""
-    ra, dec = bare(position.ra), bare(position.dec)
-    source = ra.source
-    if source in among and dec.source is source and isinstance(source.origin, StoredTable):
-        return source if source.origin.position == (ra.field.name, dec.field.name) else None
-    return None
 
 
 def _narrow(source: Source, sky: Ranges) -> None:
@@ -146,11 +137,13 @@ class _Planner:
             source, grid, equalities = chosen
             half = Joined(kind, kept, other, Filter(on.condition, equalities), [])
             halves.append((half, {**grids, source: [*grids.get(source, ()), grid]}))
-        return "(" + " UNION ALL BY NAME ".join(f"SELECT * FROM {self.sql(*half)}" for half in halves) + ")"
+        return bounded(
+            "(" + " UNION ALL BY NAME ".join(f"SELECT * FROM {self.sql(*half)}" for half in halves) + ")"
+        )
 
     def _narrow_to_neighbours(self, near: Nearness, droppable: Sequence[Source]) -> None:
         """Look the positions of a small table up in the sky index of a large one."""
-        large, small = _indexed_source(near.one, droppable), _only(near.other.sources)
+        large, small = indexed_source(near.one, droppable), _only(near.other.sources)
         if not large or not small or small.is_correlated or large.sky is not None:
             return
         most = int(min(_n_rows(large) / _ROWS_PER_LOOKUP, _MOST_LOOKUPS))
@@ -228,7 +221,7 @@ def _fixed_circles(condition: Value, droppable: Sequence[Source]) -> dict[Source
     circles = {}
     for near in filter(None, map(nearness_in, conjuncts(condition))):
         for each in (near, near.swapped()):
-            source = _indexed_source(each.one, droppable)
+            source = indexed_source(each.one, droppable)
             if source and not each.other.sources and not sources_of(each.radius):
                 circles[source] = [*each.other, each.radius]
     return circles

@@ -65,11 +65,12 @@ def centroid(polygon: Floats) -> Floats:
     return np.where(centre.any(axis=-1, keepdims=True), centre, _unit(polygon.sum(axis=1)))
 
 
-def bounding_circle(polygon: Floats) -> tuple[Floats, Floats]:
-    """A centre, and a radius in degrees that reaches all of the polygon."""
-    centre = _unit(polygon.sum(axis=1))
-    radius_deg = _angle_deg(polygon, centre[:, None]).max(axis=1) + 1e-9
-    return centre, np.where(radius_deg < 89, radius_deg, 180.0)  # Only a cap under a hemisphere is convex.
+def reach_deg(polygon: Floats, centre: Floats | None = None) -> Floats:
+    """The radius of a circle that holds the polygon, around a centre or else its first vertex."""
+    furthest_deg = (
+        _angle_deg(polygon, polygon[:, :1] if centre is None else centre[:, None]).max(axis=1) + 1e-9
+    )
+    return np.where(furthest_deg < 89, furthest_deg, 180.0)  # Only a cap under a hemisphere is convex.
 
 
 def _edge_distance_deg(polygon: Floats, point: Floats) -> Floats:

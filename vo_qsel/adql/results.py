@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import IO, NamedTuple
@@ -10,11 +10,13 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from vo_qsel.adql.limits import MB
-from vo_qsel.adql.values import SHAPES, Kind, Value
+from vo_qsel.adql.values import SHAPES, Value, is_read_as_declared
 from vo_qsel.errors import LimitError
 from vo_qsel.store.records import StoredTable
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.names import unique_names
+from vo_qsel.tables.plain import is_date
+from vo_qsel.tables.votable_types import stored_type
 
 _LARGEST_IN_MEMORY = 16 * MB
 
@@ -30,41 +32,37 @@ class Result(NamedTuple):
         return self.rows if isinstance(self.rows, pa.Table) else self.rows.read_all()
 
 
-def result_schema(
-    columns: Sequence[Value], computed: pa.Schema, read: Mapping[str, StoredTable]
-) -> pa.Schema:
-    """The selected columns, given the types that DuckDB has for them and the published tables that were read."""
+def result_schema(columns: Sequence[Value], read: Collection[StoredTable]) -> pa.Schema:
+    """The selected columns, with what is known of the published tables that were read."""
     names = [column.name for column in columns]
     if len(set(names)) < len(names):  # Only true repeats are renamed: u and U are two names.
         first = {name: index for index, name in reversed(list(enumerate(names)))}
-        names = [
-            old if first[old] == i else new
-            for i, (old, new) in enumerate(zip(names, unique_names(names), strict=True))
-        ]
-    fields = [_field(*each) for each in zip(columns, names, computed.types, strict=True)]
-    return pa.schema(fields, _table_info(read).metadata)
+        unique = unique_names(names)
+        names = [name if first[name] == index else unique[index] for index, name in enumerate(names)]
+    return pa.schema(list(map(_field, columns, names)), _table_metadata(read))
 
 
-def _field(column: Value, name: str, computed: pa.DataType) -> pa.Field:
-    if column.field is not None and column.kind in (Kind.ARRAY, *SHAPES):
-        return column.field.with_name(name).with_nullable(True)
+def _field(column: Value, name: str) -> pa.Field:
+    if (own := column.field) is not None:
+        if not (is_read_as_declared(own.type) or is_date(own.type)):
+            own = own.with_type(stored_type(own.type))
+        return own if own.name == name and own.nullable else own.with_name(name).with_nullable(True)
+    info = column.info
     if column.kind in SHAPES:
-        info = replace(column.info, unit="deg", xtype=column.kind.name.lower())
-        return info.field(name, pa.list_(pa.float64()))
-    if column.field is not None:
-        return pa.field(name, computed, metadata=column.field.metadata)
-    return column.info.field(name, computed)
+        info = replace(info, unit="deg", xtype=column.kind.name.lower())
+    return info.field(name, column.kind.arrow)
 
 
-def _table_info(read: Mapping[str, StoredTable]) -> TableInfo:
-    """A result carries the provenance of its tables, which says among other things whether rows are simulated."""
-    infos = {name: TableInfo.of(table.schema) for name, table in read.items()}
-    if len(infos) == 1:
-        return next(iter(infos.values()))
+def _table_metadata(read: Collection[StoredTable]) -> dict | None:
+    """A result carries its tables' provenance, which says among other things whether rows are simulated."""
+    if len(read) == 1:
+        return next(iter(read)).schema.metadata
     provenance = {
-        f"{name}.{key}": text for name, info in infos.items() for key, text in info.provenance.items()
+        f"{table.qualified_name}.{key}": text
+        for table in read
+        for key, text in TableInfo.of(table.schema).provenance.items()
     }
-    return TableInfo("result", provenance=provenance)
+    return TableInfo("result", provenance=provenance).metadata
 
 
 def finished(

@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from vo_qsel.adql.scopes import Source
 from vo_qsel.adql.sky_index import SkyIndex
-from vo_qsel.adql.values import Kind, Value, literal
+from vo_qsel.adql.values import Kind, Value, bounded, is_read_as_declared, literal
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.store.records import StoredTable
 
 BATCH_ROWS = 32_768
+_MOST_LISTED_FILES = 4
 _MOST_WHOLE_ROWS = 150_000
 """Where a region holds more rows than this in whole row groups, DuckDB reads the files faster by itself."""
 
@@ -73,7 +74,7 @@ class Session:
         return self._cursor.sql(self._whole(sql)).to_arrow_reader(BATCH_ROWS)
 
     def _whole(self, sql: str) -> str:
-        return f"WITH {', '.join(self._definitions)} {sql}" if self._definitions else sql
+        return bounded(f"WITH {', '.join(self._definitions)} {sql}" if self._definitions else sql)
 
     def scan(self, source: Source) -> str:
         """SQL for a source's rows, under its columns' own names in the query.
@@ -89,7 +90,7 @@ class Session:
         if not source.origin.files:
             return self._in_memory(source.origin.schema.empty_table().select(wanted), columns)
         if source.sky is None:
-            return _typed(self._renamed(_parquet(source.origin.files), source.columns), columns)
+            return _typed(self._renamed(self._parquet(source.origin.files), source.columns), columns)
         return self._part_of_sky(source, source.origin, source.sky, columns)
 
     def _part_of_sky(self, source: Source, table: StoredTable, sky: Ranges, columns: Sequence[Value]) -> str:
@@ -107,7 +108,7 @@ class Session:
             else:
                 self._gather_bytes -= n_bytes
                 return self._in_memory(pa.Table.from_batches(batches).combine_chunks(), columns)
-        files = _parquet([table.files[number] for number in sorted(set(groups.file.tolist()))])
+        files = self._parquet([table.files[number] for number in sorted(set(groups.file.tolist()))])
         rows = self._renamed(files, source.columns, "sky_index")
         return _typed(rows, columns, f"WHERE sky_index >= {sky[0, 0]} AND sky_index < {sky[-1, 1]}")
 
@@ -121,21 +122,19 @@ class Session:
             f"{relation} AS {self.new_name('r')}({', '.join([*(column.sql for column in columns), *hidden])})"
         )
 
-
-def _parquet(files: Sequence[Path]) -> str:
-    paths = ", ".join(literal(glob.escape(str(file))).sql for file in files)
-    return f"read_parquet([{paths}], hive_partitioning = false)"
+    def _parquet(self, files: Sequence[Path]) -> str:
+        patterns = [glob.escape(str(file)) for file in files]
+        paths = f"[{', '.join(literal(pattern).sql for pattern in patterns)}]"
+        if len(files) > _MOST_LISTED_FILES:  # The size of the store must not count as that of the query.
+            name = self.new_name("files")
+            self._cursor.execute(f"SET VARIABLE {name} = ?", [patterns])
+            paths = f"getvariable('{name}')"
+        return f"read_parquet({paths}, hive_partitioning = false)"
 
 
 def _needs_cast(column: Value) -> bool:
-    """Whether DuckDB would read it as a type that ADQL lacks, such as DECIMAL or a time with a zone."""
     assert column.field is not None
-    stored = column.field.type
-    if column.kind in (Kind.SHORT, Kind.INT, Kind.LONG):
-        return pa.types.is_unsigned_integer(stored) and stored != pa.uint64()
-    if column.kind in (Kind.FLOAT, Kind.DOUBLE):
-        return not pa.types.is_floating(stored)
-    return column.kind not in (Kind.BOOLEAN, Kind.TEXT, Kind.ARRAY)
+    return column.kind is not Kind.ARRAY and not is_read_as_declared(column.field.type)
 
 
 def _typed(relation: str, columns: Sequence[Value], clauses: str = "") -> str:

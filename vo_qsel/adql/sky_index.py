@@ -85,13 +85,17 @@ class SkyIndex:
             index, batch = self._row_group(table.files[file], number, columns)
             yield batch.take(consecutive(*np.searchsorted(index, sky[start:stop]).T))
 
-    def in_cone(self, table: StoredTable, cone: Cone, check: Callable[[], None]) -> Iterator[pa.RecordBatch]:
-        """Exactly the rows in a cone, with every column."""
+    def in_cone(
+        self, table: StoredTable, cone: Cone, columns: Sequence[str], check: Callable[[], None]
+    ) -> Iterator[pa.RecordBatch]:
+        """Exactly the rows in a cone."""
         assert table.position
         sky = cone.index_ranges(1e-9)
-        for batch in self.batches(table, self.row_groups(table, sky, check), sky, tuple(table.schema.names)):
-            ra, dec = (batch[name].to_numpy() for name in table.position)
-            yield batch.filter(cone.contains(ra, dec))
+        wanted = {*columns, *table.position}
+        read = tuple(name for name in table.schema.names if name in wanted)
+        for batch in self.batches(table, self.row_groups(table, sky, check), sky, read):
+            ra, dec = (batch[name].to_numpy(zero_copy_only=False) for name in table.position)
+            yield batch.filter(cone.contains(ra, dec)).select(columns)
 
     def _groups_of(self, path: Path) -> Integers:
         groups = self._file_groups.get(path)

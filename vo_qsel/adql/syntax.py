@@ -17,6 +17,10 @@ class Place(NamedTuple):
         return QueryError(f"Line {self.line}, column {self.column}: {message}")
 
 
+NOWHERE = Place(1, 1)
+"""For values that we put together ourselves, from parts whose types are known to fit."""
+
+
 @dataclass(slots=True)
 class Name:
     text: str
@@ -136,9 +140,9 @@ _NESTING = (Expression, DerivedTable, Join, SetOperation, Query)
 _BRANCHING = (*_NESTING, Item, Select, SortKey, CommonTable, Statement)
 
 
-def walk(statement: Statement) -> Iterator[tuple[Any, int]]:
-    """Each node with its depth in expressions, joins and subqueries. It does not recurse, so any depth is safe."""
-    pending: list[tuple[Any, int]] = [(statement, 0)]
+def walk(root: Statement | Expression) -> Iterator[tuple[Any, int]]:
+    """Each node with its depth in expressions, joins and subqueries. Any depth is safe: it does not recurse."""
+    pending: list[tuple[Any, int]] = [(root, 0)]
     while pending:
         node, depth = pending.pop()
         depth += isinstance(node, _NESTING)

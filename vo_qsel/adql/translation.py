@@ -10,6 +10,7 @@ from vo_qsel.adql.catalogue import Catalogue
 from vo_qsel.adql.expressions import Binder, Translated
 from vo_qsel.adql.from_clause import Tables, without_aggregates
 from vo_qsel.adql.names import quoted
+from vo_qsel.adql.plain_cone import PlainCone, lone_select, plain_cone
 from vo_qsel.adql.planner import plan_from_clause
 from vo_qsel.adql.scopes import Filter, Scope, named, sources_in, use
 from vo_qsel.adql.session import Session
@@ -29,10 +30,20 @@ class Translator:
             self._define(common)
         return self._query(statement.query, None, max_rows)
 
+    def as_plain_cone(self, statement: syntax.Statement) -> PlainCone | None:
+        if not (select := lone_select(statement)) or not select.where:
+            return None
+        (source,) = sources_in(self.tables.relation(select.tables, None, select.at))
+        scope = Scope([source], source.columns)
+        test = Binder(scope, self._query).condition(select.where)
+        columns = [value for item in select.items for value, _ in self._item(item, scope)]
+        return plain_cone(source, columns, test, select.top)
+
     def _define(self, common: syntax.CommonTable) -> None:
         key = common.name.text.lower()
         if key in self.tables.common:
             raise common.name.at.fault(f"WITH defines {common.name} twice. Rename one.")
+        n_before = self.tables.n_read
         inner = self._query(common.query, None)
         if common.columns:
             if len(common.columns) != len(inner.columns):
@@ -44,7 +55,9 @@ class Translator:
             ]
         # Every use must see the same rows, the planner's too.
         keep = self._session.define if self.tables.is_repeatable else self._session.materialise
-        self.tables.common[key] = Translated(keep(inner.sql), inner.columns)
+        self.tables.common[key] = Translated(
+            keep(inner.sql), inner.columns, n_tables=self.tables.n_read - n_before
+        )
 
     def _query(self, query: syntax.Query, outer: Scope | None, max_rows: int | None = None) -> Translated:
         self._session.check()
@@ -64,6 +77,7 @@ class Translator:
         if query.offset:
             body.sql += f" OFFSET {query.offset}"
         self.tables.is_repeatable &= not (counts or query.offset or "random()" in body.sql)
+        body.is_repeatable = self.tables.is_repeatable
         return body
 
     def _compound(
@@ -80,13 +94,12 @@ class Translator:
             )
         columns = []
         for values in zip(*(operand.columns for operand in operands), strict=True):
-            kind = common_kind(values, node.operator, node.at)
-            field = (
-                values[0].field
-                if all(value.field and value.field == values[0].field for value in values)
-                else None
-            )
-            columns.append(Value("", kind, "output", (), shared_info(values), values[0].name, field=field))
+            first = values[0]
+            if all(value.field is not None and value.field.equals(first.field, True) for value in values):
+                columns.append(replace(first, source=None))
+            else:
+                kind = common_kind(values, node.operator, node.at)
+                columns.append(Value("", kind, "output", (), shared_info(values), first.name))
         selects = []
         for operand in operands:
             items = (
@@ -191,12 +204,10 @@ class Translator:
 def _select_list(columns: Sequence[Value]) -> str:
     """Computed integers are cast, as DuckDB's own choice of width is not always the one declared."""
     items = []
-    for index, value in enumerate(columns):
+    for value in columns:
         is_loose = value.op != "column" and value.kind in (*INTEGERS, Kind.NULL)
-        items.append(
-            f"CAST({value.sql} AS {value.kind.sql}) AS o{index}" if is_loose else f"{value.sql} AS o{index}"
-        )
-    return ", ".join(items)
+        items.append(f"CAST({value.sql} AS {value.kind.sql})" if is_loose else value.sql)
+    return ", ".join(f"{item} AS o{index}" for index, item in enumerate(items))
 
 
 def _column_number(node: Expression, n_columns: int) -> int:

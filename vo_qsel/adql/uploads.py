@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from vo_qsel.adql.names import REGULAR_NAME
 from vo_qsel.errors import QueryError
+from vo_qsel.tables.buffers import without_nan
+from vo_qsel.tables.plain import is_date, plain
+from vo_qsel.tables.votable_types import stored_type
 
 UPLOAD_SCHEMA = "TAP_UPLOAD"
 
 
 def prepared(uploads: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
-    """The tables by name in lower case, with null for NaN."""
+    """The tables by name in lower case, in the types of VOTable, with null for NaN."""
     tables = {}
     for name, table in uploads.items():
         if not REGULAR_NAME.fullmatch(name):
@@ -30,10 +32,4 @@ def prepared(uploads: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if pa.types.is_float16(column.type):
-        column = column.cast(pa.float32())
-    if pa.types.is_floating(column.type) and pc.any(is_nan := pc.is_nan(column)).as_py():
-        return pc.if_else(is_nan, None, column)
-    return column
+    return column if is_date(column.type) else without_nan(plain(column, stored_type(column.type)))

@@ -12,31 +12,34 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from vo_qsel.adql.syntax import Place
+from vo_qsel.errors import LimitError
 from vo_qsel.tables.metadata import ColumnInfo
+from vo_qsel.tables.plain import is_date, is_vector
+from vo_qsel.tables.votable_types import stored_type
 
 if TYPE_CHECKING:
     from vo_qsel.adql.scopes import Source
 
 
 class Kind(enum.Enum):
-    """A value's type: how messages speak of it, and its name in DuckDB."""
+    """A value's type: how messages speak of it, its name in DuckDB, and its type in a result."""
 
-    NULL = "NULL", "INTEGER"
-    BOOLEAN = "a boolean", "BOOLEAN"
-    SHORT = "a number", "SMALLINT"
-    INT = "a number", "INTEGER"
-    LONG = "a number", "BIGINT"
-    FLOAT = "a number", "FLOAT"
-    DOUBLE = "a number", "DOUBLE"
-    TEXT = "text", "VARCHAR"
-    TIMESTAMP = "a timestamp", "TIMESTAMP"
-    POINT = "a point", "DOUBLE[]"
-    CIRCLE = "a circle", "DOUBLE[]"
-    POLYGON = "a polygon", "DOUBLE[]"
-    ARRAY = "an array", ""
+    NULL = "NULL", "INTEGER", pa.int32()
+    BOOLEAN = "a boolean", "BOOLEAN", pa.bool_()
+    SHORT = "a number", "SMALLINT", pa.int16()
+    INT = "a number", "INTEGER", pa.int32()
+    LONG = "a number", "BIGINT", pa.int64()
+    FLOAT = "a number", "FLOAT", pa.float32()
+    DOUBLE = "a number", "DOUBLE", pa.float64()
+    TEXT = "text", "VARCHAR", pa.string()
+    TIMESTAMP = "a timestamp", "TIMESTAMP", pa.timestamp("us")
+    POINT = "a point", "DOUBLE[]", pa.list_(pa.float64(), 2)
+    CIRCLE = "a circle", "DOUBLE[]", pa.list_(pa.float64(), 3)
+    POLYGON = "a polygon", "DOUBLE[]", pa.list_(pa.float64())
+    ARRAY = "an array", "", None
 
-    def __init__(self, noun: str, sql: str) -> None:
-        self.noun, self.sql = noun, sql
+    def __init__(self, noun: str, sql: str, arrow: pa.DataType | None) -> None:
+        self.noun, self.sql, self.arrow = noun, sql, arrow
 
 
 INTEGERS = (Kind.SHORT, Kind.INT, Kind.LONG)
@@ -47,23 +50,19 @@ NO_INFO = ColumnInfo()
 
 _KINDS = {
     pa.bool_(): Kind.BOOLEAN,
-    pa.int8(): Kind.SHORT,
     pa.uint8(): Kind.SHORT,
     pa.int16(): Kind.SHORT,
-    pa.uint16(): Kind.INT,
     pa.int32(): Kind.INT,
-    pa.uint32(): Kind.LONG,
     pa.int64(): Kind.LONG,
-    pa.uint64(): Kind.LONG,
-    pa.float16(): Kind.FLOAT,
     pa.float32(): Kind.FLOAT,
     pa.float64(): Kind.DOUBLE,
     pa.string(): Kind.TEXT,
-    pa.large_string(): Kind.TEXT,
-    pa.null(): Kind.NULL,
 }
 _TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+_EQUALITIES = ("=", "<>", "IN")
+"""Only in these may text meet an integer, as its digits: ids beyond 2**63 are published as text."""
 _LONGEST_REPEATED_SQL = 1500
+_LONGEST_SQL = 2_000_000
 
 
 @dataclass(slots=True, eq=False)
@@ -100,16 +99,22 @@ class Value:
 
 
 def kind_of(arrow_type: pa.DataType, xtype: str = "") -> Kind:
-    if pa.types.is_dictionary(arrow_type):
-        return kind_of(arrow_type.value_type)
-    if pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type):
+    """A column has in queries the type that TAP_SCHEMA declares for it."""
+    if is_date(arrow_type):
         return Kind.TIMESTAMP
-    if pa.types.is_decimal(arrow_type):
-        return Kind.DOUBLE
-    is_reals = hasattr(arrow_type, "value_type") and pa.types.is_floating(arrow_type.value_type)
-    if is_reals and xtype in ("point", "circle", "polygon"):
+    declared = stored_type(arrow_type)
+    if (
+        xtype in ("point", "circle", "polygon")
+        and is_vector(declared)
+        and _KINDS.get(declared.value_type) in REALS
+    ):
         return Kind[xtype.upper()]
-    return _KINDS.get(arrow_type, Kind.ARRAY)
+    return _KINDS.get(declared, Kind.ARRAY)
+
+
+def is_read_as_declared(arrow_type: pa.DataType) -> bool:
+    """Whether DuckDB reads a column as its kind's own type, and not as DECIMAL, say, or a time with a zone."""
+    return arrow_type in _KINDS and arrow_type != pa.uint8()
 
 
 def literal(value: bool | float | str | None) -> Value:
@@ -142,6 +147,13 @@ def once(values: Sequence[Value], template: Callable[..., str]) -> str:
     return f"list_transform([{{{fields}}}], lambda held: {body})[1]"
 
 
+def bounded(sql: str) -> str:
+    """Refuse SQL so long that DuckDB would be slow to plan it, as planning cannot be interrupted."""
+    if len(sql) > _LONGEST_SQL:
+        raise LimitError("The query is too involved to plan. Split it, or upload its long lists as tables.")
+    return sql
+
+
 def settled(value: Value) -> Value:
     """The value with NULL wherever a calculation had no finite answer.
 
@@ -155,7 +167,7 @@ def settled(value: Value) -> Value:
 
 def as_kind(value: Value, kind: Kind) -> Value:
     """The same value in a type that can hold it."""
-    if value.kind is kind or kind is Kind.ARRAY:
+    if value.kind is kind:
         return value
     if kind is Kind.DOUBLE and (number := number_in(value)) is not None:
         return literal(float(number))
@@ -182,6 +194,8 @@ def as_double(value: Value, user: str, at: Place) -> Value:
 
 def common_kind(values: Sequence[Value], user: str, at: Place) -> Kind:
     kinds = {value.kind for value in values} - {Kind.NULL}
+    if Kind.ARRAY in kinds:
+        raise at.fault(f"{user} cannot take a whole array. Pick an element, as in mag[1].")
     if len(kinds) <= 1:
         return kinds.pop() if kinds else Kind.NULL
     if kinds <= set(INTEGERS):
@@ -200,6 +214,9 @@ def comparable(values: Sequence[Value], op: str, at: Place) -> list[Value]:
     typed = [value for value in values if value.op != "literal"]
     if typed:
         values = [_read_as(value, typed[0].kind, op) if value.op == "literal" else value for value in values]
+    kinds = {value.kind for value in typed}
+    if op in _EQUALITIES and Kind.TEXT in kinds and kinds & set(INTEGERS):
+        values = [as_kind(value, Kind.TEXT) if value.kind in INTEGERS else value for value in values]
     kind = common_kind(values, f"The comparison {op}", at)
     if kind is Kind.TEXT and any(value.info.xtype == "timestamp" for value in typed):
         kind = Kind.TIMESTAMP
@@ -211,8 +228,8 @@ def _read_as(given: Value, kind: Kind, op: str) -> Value:
     value = given.constant
     if kind is Kind.BOOLEAN and str(value).lower() in _TRUTHS:
         return literal(_TRUTHS[str(value).lower()])
-    if type(value) is int and kind is Kind.TEXT and op in ("=", "<>", "IN"):
-        return literal(str(value))  # Ids beyond 2**63 are published as text.
+    if type(value) is int and kind is Kind.TEXT and op in _EQUALITIES:
+        return literal(str(value))
     if type(value) is int and kind in INTEGERS:
         return replace(given, sql=f"({value})", kind=Kind.LONG) if given.kind is Kind.DOUBLE else given
     if isinstance(value, str) and kind in NUMBERS:

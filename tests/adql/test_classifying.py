@@ -1,0 +1,50 @@
+"""Classification as a query gives what classify gives."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from vo_qsel.models.registry import load_model
+from vo_qsel.selection.classify import Classification
+
+
+@pytest.fixture(scope="module")
+def photometry():
+    """Made-up magnitudes, more than DuckDB passes at once, some missing or absurd."""
+    random, n_rows = np.random.default_rng(3), 5000
+    magnitudes = (
+        random.uniform(17, 21, n_rows) + random.normal(0.15, 0.25, (5, n_rows))[::-1].cumsum(axis=0)[::-1]
+    )
+    for bad in (np.nan, -9999, 99):
+        magnitudes[random.random(magnitudes.shape) < 0.02] = bad
+    magnitudes[:, 0] = np.nan
+    columns = {
+        band: pa.array(values, from_pandas=True) for band, values in zip("ugriz", magnitudes, strict=True)
+    }
+    position = {"ra": random.uniform(0, 360, n_rows), "dec": random.uniform(-20, 80, n_rows)}
+    return pa.table(columns | position | {"id": np.arange(n_rows)})
+
+
+def _queried(engine, photometry, arguments):
+    query = f"""SELECT qsel_prob({arguments}) AS p_qso, qsel_zphot({arguments}) AS z_phot,
+        qsel_flags({arguments}) AS qsel_flags FROM TAP_UPLOAD.t ORDER BY id"""
+    return engine.run(query, uploads={"t": photometry}).table().to_pydict()
+
+
+def _classified(table, columns):
+    rows = Classification(table, load_model("sky"), columns=columns).reader().read_all()
+    return rows.select(["p_qso", "z_phot", "qsel_flags"]).to_pydict()
+
+
+def test_observed_magnitudes_with_a_position(engine, photometry):
+    found = _queried(engine, photometry, "u, g, r, i, z, ra, dec")
+    assert found == _classified(photometry, {"psf_{band}": "{band}"})
+    assert (found["p_qso"][0], found["qsel_flags"][0]) == (None, "no_photometry")
+    assert min(filter(None, found["p_qso"])) < 0.01 < 0.9 < max(filter(None, found["p_qso"]))
+
+
+def test_dereddened_magnitudes_of_point_sources(engine, photometry):
+    points = photometry.drop_columns(["ra", "dec"]).append_column("type", pa.repeat(6, len(photometry)))
+    assert _queried(engine, photometry, "u, g, r, i, z") == _classified(
+        points, {"dered_psf_{band}": "{band}"}
+    )
