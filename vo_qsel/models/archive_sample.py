@@ -85,7 +85,7 @@ def _counterparts(sources: pa.Table, name: str, location: str | None, progress: 
     radius_arcsec = survey.match_radius_arcsec
     near = open_catalog(survey, location).fetch(Patches(ra, dec, radius_arcsec / 3600), progress=progress)
     pairs = match(ra, dec, floats(near, "ra"), floats(near, "dec"), radius_arcsec, "best1")
-    found = near.select([column for column in survey.payload if column in near.schema.names]).take(
+    found = near.select([field.name for field in survey.payload if field.name in near.schema.names]).take(
         pairs.right
     )
     separations = declared_table({f"{survey.prefix}_sep": pairs.sep_arcsec})

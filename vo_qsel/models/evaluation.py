@@ -30,7 +30,7 @@ class Evaluation:
         cls, labelled: Labelled, p_qso: Mapping[str, NDArray[np.floating]], why_not: str
     ) -> "Evaluation":
         """Keep the rows that every model has scored, so that the figures can be compared."""
-        common = np.isfinite(list(p_qso.values())).all(axis=0)
+        common = np.isfinite(np.sum(list(p_qso.values()), axis=0))
         labelled = labelled.keeping(common, why_not)
         require_both_classes(labelled, least=1)
         return cls(labelled, {name: values[common] for name, values in p_qso.items()})

@@ -82,7 +82,7 @@ def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] 
     lacking = ", ".join(
         name for name, column in zip(required, values.T, strict=True) if np.isnan(column).any()
     )
-    complete = ~np.isnan(values).any(axis=1)
+    complete = np.isnan(values).sum(axis=1) == 0
     offered_classes = labelled.classes
     labelled = labelled.keeping(complete, f"they lack one of {lacking}")
     require_both_classes(labelled)

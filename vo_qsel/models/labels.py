@@ -65,7 +65,7 @@ class Labelled:
 
     def against(self, classes: Sequence[str]) -> "Labelled":
         """The quasars and these classes alone; with none named, every row."""
-        wanted = [_spelt(name) for name in classes]
+        wanted = [spelt_label(name) for name in classes]
         if unknown := [name for name in wanted if name not in self.counts]:
             raise InputError(f"No row has the class {unknown[0]!r}. The classes are: {listed(self.counts)}.")
         kept = np.isin(self.classes, [QUASAR, *wanted]) | (not wanted)
@@ -95,6 +95,8 @@ def read_labelled(
     origin = (
         Path(table).name if isinstance(table, str | Path) else TableInfo.of(rows.schema).name or "a table"
     )
+    if "simulated" in TableInfo.of(rows.schema).provenance:
+        origin += " (simulated)"
     place = _label_place(rows, label or columns.get("spec_class"), quasar_labels)
     classes = _classes(rows.column(place), rows.schema.names[place], quasar_labels)
     others = {ours: theirs for ours, theirs in columns.items() if ours != "spec_class"}
@@ -123,7 +125,7 @@ def _label_place(table: pa.Table, label: str | None, quasar_labels: Sequence[str
         raise InputError(f"There is no single column {label!r} to take labels from. {listing}")
 
     named = [at for at, name in enumerate(names) if _LABEL_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
-    worded = [at for at, column in enumerate(table.columns) if QUASAR in map(_spelt, _distinct(column))]
+    worded = [at for at, column in enumerate(table.columns) if QUASAR in map(spelt_label, _distinct(column))]
     readings = {}
     for place in dict.fromkeys(named + worded):
         try:
@@ -162,7 +164,7 @@ def _distinct(column: pa.ChunkedArray) -> list[str]:
     return values.to_pylist() if len(values) <= MAX_CLASSES else []
 
 
-def _spelt(label: object) -> str:
+def spelt_label(label: object) -> str:
     """A label in one spelling; empty if it says that the class is not known."""
     text = re.sub(r"^\+|\.0*$", "", " ".join(str(label).upper().split()))
     if _NO_LABEL.fullmatch(text):
@@ -179,8 +181,8 @@ def _classes(column: pa.ChunkedArray, name: str, quasar_labels: Sequence[str]) -
             f"The column {name!r} has {len(encoded.dictionary):,} different values, and labels may have "
             f"{MAX_CLASSES}. Name the column of classes with --label NAME."
         )
-    words = [_spelt(label) for label in encoded.dictionary.to_pylist()]
-    meanings = _meanings(set(words) - {""}, name, [_spelt(label) for label in quasar_labels])
+    words = [spelt_label(label) for label in encoded.dictionary.to_pylist()]
+    meanings = _meanings(set(words) - {""}, name, [spelt_label(label) for label in quasar_labels])
     return np.array([meanings.get(word, word) for word in words], np.str_)[encoded.indices.to_numpy()]
 
 

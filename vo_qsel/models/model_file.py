@@ -6,9 +6,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 from uuid import uuid4
 
 import numpy as np
@@ -58,6 +58,11 @@ class Record:
     """Of the training rows and of what the estimator made of them."""
     created: str
     software: str
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not isinstance(getattr(self, field.name), get_origin(field.type) or field.type):  # type: ignore[arg-type]
+                raise ValueError(f"its {field.name} is of the wrong type")
 
 
 def write_model(path: Path, record: Record, estimator: Any, seen: NDArray[np.uint64]) -> None:

@@ -124,7 +124,7 @@ class _Grower:
             crossings = -heights / slopes
             impurity, step = _best_crossing(crossings, crossings.argsort(), slopes, is_quasar)
             moved = plane + step * direction
-            return impurity, moved / max(np.sqrt(moved @ moved), 1e-300)
+            return impurity, moved / np.sqrt(moved @ moved + 1e-300)
 
         def climb(impurity: float, plane: Floats) -> tuple[float, Floats]:
             """Move one coefficient at a time; when that stalls, jump in random directions."""

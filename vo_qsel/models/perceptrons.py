@@ -14,6 +14,8 @@ from vo_qsel.progress import Progress, silent
 
 MAX_IMBALANCE = 0.15
 """Equations 4 and 5: how far the validation error may be from the training error, as a share of it."""
+FAILED_FIT = 1.5
+"""A fit whose error is over this many times the least has failed to learn, however balanced it is."""
 
 
 class Splitting(NamedTuple):
@@ -146,15 +148,15 @@ class NetworkClassifier(TwoClassEstimator):
 def choose_fit(mse_train: Floats, mse_valid: Floats) -> tuple[int, int]:
     """The (splitting, start) to keep, by equations 3 to 5, from errors shaped (splitting, start).
 
-    The paper does not say what to do if no splitting meets equation 4, as happens on small or easy
-    samples. The one that comes closest is then taken, and likewise for equation 5.
+    On small or easy samples no fit may be balanced, or only those that failed to learn, which the paper
+    did not meet. The least error then decides alone.
     """
     mse = (mse_train + mse_valid) / 2
     imbalance = np.abs(mse_train - mse_valid) / np.maximum(mse_train, 1e-12)
 
     def best(errors: Floats, imbalances: Floats) -> int:
-        balanced = imbalances < MAX_IMBALANCE
-        return int(np.where(balanced, errors, np.inf).argmin() if balanced.any() else imbalances.argmin())
+        eligible = (imbalances < MAX_IMBALANCE) & (errors <= FAILED_FIT * errors.min())
+        return int(np.where(eligible | ~eligible.any(), errors, np.inf).argmin())
 
     splitting = best(mse.mean(axis=1), imbalance.mean(axis=1))
     return splitting, best(mse[splitting], imbalance[splitting])

@@ -5,20 +5,29 @@ import math
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from vo_qsel.models.two_classes import Floats
 from vo_qsel.parallel import over_rows
 
-LANES = 128
+LANES = 256
 """Rows scored together. Each takes the same steps in its own lane, whichever rows are beside it."""
+SINGLE_PRECISION_NORM = 2000
+"""Weights longer than this, as a very large C gives, would turn single-precision rounding into 1e-3."""
 
 # Taylor's series for 2**-x, good to single precision for |x| <= 0.5.
 C1, C2, C3, C4, C5, C6 = (np.float32((-math.log(2)) ** n / math.factorial(n)) for n in range(1, 7))
 
 
 def rbf_sums(rows: Floats, centres: Floats, weights: Floats, gamma: float) -> Floats:
-    """The sum over centres of ``weight * exp(-gamma * |row - centre|**2)``, each term in single precision."""
-    origin, scale = np.median(centres, axis=0), math.sqrt(gamma / math.log(2))
+    """For each row, the sum over centres of ``weight * exp(-gamma * |row - centre|**2)``."""
+    if np.linalg.norm(weights) > SINGLE_PRECISION_NORM:
+
+        def exact(part: slice) -> Floats:
+            return np.exp(-gamma * cdist(rows[part], centres, "sqeuclidean")) @ weights
+
+        return np.concatenate(over_rows(exact, len(rows), LANES))
+    origin, scale = centres[:: len(centres) // 100 + 1].mean(axis=0), math.sqrt(gamma / math.log(2))
 
     def scaled(values: Floats) -> NDArray[np.float32]:
         return np.clip((values - origin) * scale, -1e15, 1e15).astype(np.float32, order="C")

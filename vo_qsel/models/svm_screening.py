@@ -8,7 +8,8 @@ from vo_qsel.models.rbf_kernel import rbf_sums
 from vo_qsel.models.two_classes import Floats
 
 BLOCK_ROWS = 2048
-PASSES = 14
+PASSES = 20
+FULL_PASSES = (0, 5, 11)
 CONSTANT = 0.002
 """Added to the kernel, it stands in for the intercept, so that each weight can move on its own."""
 REACH = 9.0
@@ -26,14 +27,13 @@ def rough_margins(rows: Floats, signs: Floats, gamma: float, cost: float) -> Flo
 
     def measure(block: NDArray[np.intp]) -> None:
         support = np.flatnonzero(weights > 0)
-        centres, signed, own = rows[support], weights[support] * signs[support], rows[block]
-        gaps = centres - np.clip(centres, own.min(axis=0), own.max(axis=0))
-        near = gamma * np.einsum("ij,ij->i", gaps, gaps) < REACH
-        sums = rbf_sums(own, centres[near], signed[near], gamma) if near.any() else 0
+        centres, signed, own = rows.take(support, axis=0), weights[support] * signs[support], rows[block]
+        near = _within_reach(centres, own.min(axis=0), own.max(axis=0), REACH / gamma)
+        sums = rbf_sums(own, centres.compress(near, axis=0), signed[near], gamma) if near.any() else 0
         margins[block] = signs[block] * (sums + CONSTANT * signed.sum())
 
     for done in range(PASSES):
-        doubt = np.inf if done % 6 == 0 else max(0.15, 0.7**done)
+        doubt = np.inf if done in FULL_PASSES else max(0.08, 0.7**done)
         in_doubt = ((weights > 0) | (margins < 1 + doubt)) & ((weights < cost) | (margins > 1 - doubt))
         members = rng.permutation(np.flatnonzero(in_doubt))
         # The first pass deals rows at random: a cell solved alone would overshoot at its edges.
@@ -88,3 +88,15 @@ def _descend(
                 for other in range(len(weights)):
                     margins[other] += step * hessian[row, other]
     return weights
+
+
+@njit(cache=True, nogil=True)
+def _within_reach(points: Floats, low: Floats, high: Floats, squared_reach: float) -> NDArray[np.bool_]:
+    """Which points are near the box with these corners."""
+    near = np.empty(len(points), np.bool_)
+    for point in range(len(points)):
+        square = 0.0
+        for axis in range(len(low)):
+            square += max(low[axis] - points[point, axis], points[point, axis] - high[axis], 0.0) ** 2
+        near[point] = square < squared_reach
+    return near

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -80,20 +81,19 @@ def train(
         wanted = inputs or getattr(estimator, "default_inputs", "colours")
         inputs = "sdss-first" if wanted == "radio" else wanted
         labelled = fetch_labelled(inputs, _several(against), archive_rows, catalogs or {}, progress)
+    elif archive_rows or catalogs:
+        raise InputError(
+            "--archive-rows and --catalog concern training from the archives. Leave out them or the table."
+        )
     else:
         labelled = read_labelled(table, label, _several(quasar_labels), columns or {})
     sample = make_sample(labelled.against(_several(against)), estimator, inputs)
 
-    scores = {}
-    if check:
-        tested = held_out(estimator, sample, folds, seed, progress)
-        measured = measure(sample.labelled.is_quasar[tested.tested], tested.p_qso[tested.tested])
-        scores = {
-            metric: [None if np.isnan(each) else each for each in pair] for metric, pair in measured.items()
-        }
-    progress("Training on every row", 0, 1)
-    fitted = fit(estimator, sample, progress=progress)
-    progress("Training on every row", 1, 1)
+    with ThreadPoolExecutor(1) as beside:
+        scores = beside.submit(_scores, estimator, sample, folds, seed, progress) if check else None
+        progress("Training on every row", 0, 1)
+        fitted = fit(estimator, sample, progress=progress)
+        progress("Training on every row", 1, 1)
 
     required = sample.values[:, : len(sample.inputs)]
     method_name = method.lower() if isinstance(method, str) else type(method).__name__
@@ -108,7 +108,7 @@ def train(
         class_counts=sample.labelled.counts,
         notes=sample.labelled.notes,
         check=check_in_words(folds) if check else "",
-        scores=scores,
+        scores=scores.result() if scores else {},
         fit_digest=_fit_digest(fitted, sample),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         software=f"vo-qsel {__version__}, scikit-learn {sklearn.__version__}",
@@ -152,6 +152,14 @@ def prepared(method: Any, settings: Mapping[str, Any], seed: int) -> Any:
             f"A {type(estimator).__name__} is not a classifier that gives probabilities or decision values."
         )
     return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+
+
+def _scores(
+    estimator: Any, sample: Sample, n_folds: int | None, seed: int, progress: Progress
+) -> dict[str, list[float | None]]:
+    answers = held_out(estimator, sample, n_folds, seed, progress)
+    measured = measure(sample.labelled.is_quasar[answers.tested], answers.p_qso[answers.tested])
+    return {metric: [None if np.isnan(each) else each for each in pair] for metric, pair in measured.items()}
 
 
 def _several(values: Any) -> list[str]:

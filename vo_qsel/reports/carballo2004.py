@@ -147,7 +147,7 @@ def _draw_inputs(results: CarballoResults, figure: "Figure") -> None:
         axes.errorbar(places + offset, middle, [middle - low, high - middle], fmt="o", label=kind[:30])
     axes.set_xticks(places, [name.replace("-", "\n− ").replace("/", "\n/ ") for name in sample.inputs])
     axes.set(ylabel="Median, and 5th to 95th percentile")
-    figure.legend(loc="outside right")
+    figure.legend(loc="outside right upper")
 
 
 def _draw_fits(network: NetworkClassifier, figure: "Figure") -> None:

@@ -144,9 +144,7 @@ def _draw_classes(evaluation: Evaluation, shown: list[str], figure: "Figure") ->
     for place, kind in enumerate(shown, 1):
         axes = figure.add_subplot(-(-len(shown) // across), across, place)
         for name, p_qso in evaluation.p_qso.items():
-            axes.hist(
-                p_qso[evaluation.labelled.classes == kind], np.linspace(0, 1, 11), histtype="step", label=name
-            )
+            axes.hist(p_qso[evaluation.labelled.classes == kind], 10, (0, 1), histtype="step", label=name)
         axes.set(title=kind[:30], xlabel="p_qso", ylabel="Rows")
     figure.axes[0].legend(loc="upper center")
 

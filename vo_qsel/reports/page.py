@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from html import escape
 from math import isnan
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vo_qsel import __version__
 from vo_qsel.errors import InputError
@@ -52,11 +52,20 @@ class Plot:
     size_inches: tuple[float, float] = (9.5, 3.8)
 
 
-Block = str | Heading | Table | Plot
+@dataclass(frozen=True)
+class Attachment:
+    """A file inside the HTML page, behind a download link."""
+
+    label: str
+    filename: str
+    content: bytes
+
+
+Block = str | Heading | Table | Plot | Attachment
 """A string is a paragraph. Every string in a block is plain text, never markup."""
 
 
-def number(value: float | None, error: float | None = None, digits: int = 2, scale: float = 1.0) -> str:
+def number(value: float | None, error: float | None = None, *, digits: int = 2, scale: float = 1.0) -> str:
     """A figure with its error, or a dash where it is undefined."""
     if value is None or isnan(value):
         return "–"
@@ -65,8 +74,8 @@ def number(value: float | None, error: float | None = None, digits: int = 2, sca
     )
 
 
-def per_cent(value: float | None, error: float | None = None, digits: int = 2) -> str:
-    return number(value, error, digits, 100)
+def per_cent(value: float | None, error: float | None = None, *, digits: int = 2) -> str:
+    return number(value, error, digits=digits, scale=100)
 
 
 def as_text(blocks: Iterable[Block]) -> str:
@@ -92,8 +101,8 @@ def png(plot: Plot) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
-    style = {
-        "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    style: Any = {
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "font.size": 9,
@@ -120,6 +129,9 @@ def _html(block: Block) -> str:
         image, caption = base64.b64encode(png(block)).decode(), escape(block.caption)
         tag = f'<img src="data:image/png;base64,{image}" alt="{caption}">'
         return f"<figure>{tag}<figcaption>{caption}</figcaption></figure>"
+    if isinstance(block, Attachment):
+        link = f"data:application/octet-stream;base64,{base64.b64encode(block.content).decode()}"
+        return f'<p><a download="{escape(block.filename)}" href="{link}">{escape(block.label)}</a></p>'
     return f"<p>{escape(block)}</p>"
 
 

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+from scipy.special import expit
+from scipy.stats import norm
+from sklearn.tree import DecisionTreeClassifier
+
+from tests.models.samples import two_clouds
+from vo_qsel.models.levenberg import fit_network, forward, jacobian, n_weights
+from vo_qsel.models.oblique_trees import ObliqueTreesClassifier
+from vo_qsel.models.perceptrons import NetworkClassifier, choose_fit
+
+
+def as_inputs(X):
+    return np.vstack([X.T, np.ones(len(X))]).copy()
+
+
+def plain_network(weights, inputs, n_hidden):
+    first = n_hidden * len(inputs)
+    if n_hidden:
+        inputs = np.vstack([np.tanh(weights[:first].reshape(n_hidden, -1) @ inputs), inputs[-1]])
+    return expit(weights[first:] @ inputs)
+
+
+def test_the_networks_have_the_papers_8_and_19_weights():
+    assert (n_weights(7, 0), n_weights(7, 2)) == (8, 19)
+
+
+@pytest.mark.parametrize("n_hidden", [0, 2])
+def test_the_jacobian_agrees_with_finite_differences(n_hidden):
+    inputs = as_inputs(two_clouds(50, 7)[0])
+    weights = np.random.default_rng(0).normal(size=n_weights(7, n_hidden))
+    outputs, layer = forward(weights, inputs, n_hidden)
+    np.testing.assert_allclose(outputs, plain_network(weights, inputs, n_hidden), atol=1e-12)
+    differences = [
+        (plain_network(weights + step, inputs, n_hidden) - plain_network(weights - step, inputs, n_hidden))
+        / 2e-6
+        for step in np.eye(len(weights)) * 1e-6
+    ]
+    np.testing.assert_allclose(jacobian(weights, inputs, n_hidden, outputs, layer), differences, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_hidden", [0, 2])
+def test_the_minimum_is_scipys(n_hidden):
+    rng = np.random.default_rng(0)
+    inputs, truth = as_inputs(rng.normal(size=(2000, 7))), rng.normal(size=n_weights(7, n_hidden))
+    truth[-3:-1] = 3, -3
+    targets = (rng.random(2000) < plain_network(truth, inputs, n_hidden)).astype(float)
+    start = truth + rng.normal(0, 0.3, len(truth))
+    weights, mse, *_ = fit_network(start, n_hidden, inputs, targets, inputs, targets, 500, 500)
+    theirs = least_squares(
+        lambda trial: plain_network(trial, inputs, n_hidden) - targets,
+        start,
+        method="lm",
+        ftol=1e-14,
+        xtol=1e-14,
+    )
+    assert mse == pytest.approx((theirs.fun**2).mean(), rel=1e-8)
+    np.testing.assert_allclose(weights, theirs.x, atol=5e-3)
+
+
+def test_validation_stops_a_fit_and_gives_the_best_weights_so_far():
+    X, y = two_clouds(90, 7, gap=1)
+    sets = as_inputs(X[:60]), y[:60].astype(float), as_inputs(X[60:]), y[60:].astype(float)
+    start = np.random.default_rng(0).uniform(-1, 1, 19)
+    weights, _, mse_valid, n_iter, stopped = fit_network(start, 2, *sets, 20, 100)
+    assert stopped
+    assert mse_valid == pytest.approx(((plain_network(weights, sets[2], 2) - sets[3]) ** 2).mean())
+    assert [fit_network(start, 2, *sets, 20, n_iter + more)[4] for more in (19, 20)] == [False, True]
+
+
+@pytest.mark.parametrize("n_hidden", [0, 2])
+def test_both_networks_come_within_a_point_of_the_bayes_error(n_hidden):
+    network = NetworkClassifier(n_hidden).fit(*two_clouds(1112, 7))
+    assert 1 - network.score(*two_clouds(100_000, 7, seed=1)) == pytest.approx(norm.cdf(-1), abs=0.01)
+
+
+def test_only_the_hidden_layer_learns_a_band():
+    X = np.random.default_rng(0).uniform(-1, 1, (800, 2))
+    y = np.abs(X[:, 0]) < 0.5
+    errors = [((NetworkClassifier(n, n_splits=3).fit(X, y).test_p_ > 0.5) != y).mean() for n in (0, 2)]
+    assert errors[0] > 0.3
+    assert errors[1] < 0.05
+
+
+def test_400_fits_in_stratified_folds_give_a_mean_and_sigma():
+    X, y = two_clouds(400, 7)
+    classes = np.where(y == 1, "QSO", np.where(np.arange(400) % 9, "GALAXY", "BL LAC"))
+    network = NetworkClassifier().fit(X, y, classes)
+    assert network.fits_.mse_train.shape == (4, 10, 10)
+    assert all(np.ptp(np.bincount(network.folds_[classes == kind])) <= 1 for kind in set(classes))
+    splitting = next(network.splittings(X, y == 1, classes))
+    assert (len(splitting.targets), len(splitting.valid_targets)) == (200, 100)
+    scaled = (X - network.centre_) / network.half_range_
+    np.testing.assert_allclose([scaled.min(axis=0), scaled.max(axis=0)], [[-1] * 7, [1] * 7])
+    each = np.array([plain_network(weights, as_inputs(scaled), 2) for weights in network.weights_])
+    np.testing.assert_allclose(network.assess(X)["p_qso"], each.mean(axis=0))
+    np.testing.assert_allclose(network.assess(X)["p_qso_sigma"], each.std(axis=0, ddof=1), atol=1e-12)
+
+
+def test_the_choice_follows_equations_3_to_5():
+    train = np.array([[0.08, 0.08, 0.08], [0.10, 0.12, 0.12], [0.13, 0.13, 0.13]])
+    valid = np.array([[0.12, 0.12, 0.11], [0.12, 0.12, 0.12], [0.13, 0.13, 0.13]])
+    assert choose_fit(train, valid) == (
+        1,
+        1,
+    )  # The best splitting fails 4, the best start 5; the first tie wins.
+    assert choose_fit(train[:1], valid[:1]) == (0, 2)
+    assert choose_fit(np.array([[0.25, 0.001]]), np.array([[0.25, 0.004]])) == (0, 1)
+
+
+def test_oblique_trees_find_a_slanted_boundary_that_an_axis_tree_cannot():
+    X = np.random.default_rng(0).normal(size=(5400, 5))
+    y = X.sum(axis=1) > 0
+    trees = ObliqueTreesClassifier().fit(X[:400], y[:400])
+    assert len(trees.roots_) == 10
+    assert trees.score(X[400:], y[400:]) > 0.96
+    assert DecisionTreeClassifier(random_state=0).fit(X[:400], y[:400]).score(X[400:], y[400:]) < 0.88

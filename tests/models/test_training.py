@@ -1,0 +1,199 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+import vo_qsel
+from tests.models.samples import labelled_columns, labelled_table, radio_table, run
+from vo_qsel.errors import InputError, ModelError
+from vo_qsel.models.registry import load_model, stored_names
+from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.reading import read_table
+from vo_qsel.tables.writing import write_table
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(table, name="labelled.csv"):
+        write_table(pa.table(table), tmp_path / name)
+        return tmp_path / name
+
+    return save
+
+
+def accuracy(result):
+    return ((np.asarray(result["p_qso"]) >= 0.5) == (np.asarray(result["class"]) == "QSO")).mean()
+
+
+@pytest.mark.parametrize("method", ["knn", "svm", "ann-7-1", "ann-7-2-1", "oblique-trees", "ensemble"])
+def test_every_method_is_trained_listed_and_used_by_classify(method, saved, tmp_path):
+    inputs = [] if method == "ensemble" else ["--inputs", "colours"]
+    output = run("train", saved(labelled_table()), "--method", method, "--name", "Mine", *inputs)
+    assert "150 QSO, 150 STAR" in output
+    assert "--model mine" in output
+    assert method in run("models").splitlines()[2]
+    run("classify", saved(labelled_table(seed=1), "new.fits"), "--model", "mine", "-o", tmp_path / "out.vot")
+    result = read_table(tmp_path / "out.vot")
+    assert accuracy(result) > 0.9
+    assert ("p_qso_sigma" in result.column_names) == method.startswith("ann")
+
+
+@pytest.mark.parametrize(
+    "classifier", [RandomForestClassifier(10), make_pipeline(StandardScaler(), LinearSVC())]
+)
+def test_any_scikit_learn_classifier_is_a_model_and_can_be_kept(classifier):
+    model = vo_qsel.train(to_astropy(labelled_table()), classifier, name="theirs")
+    new = labelled_table(seed=1)
+    result = vo_qsel.classify(new, model=model)
+    assert accuracy(result) > 0.9
+    np.testing.assert_array_equal(vo_qsel.classify(new, model="theirs")["p_qso"], result["p_qso"])
+    assert not hasattr(classifier, "n_features_in_")
+
+
+def test_a_model_without_a_name_selects_but_is_not_kept():
+    model = vo_qsel.train(labelled_table())
+    new = labelled_columns(seed=1) | {"ra": np.linspace(150, 151, 300), "dec": np.full(300, 30.0)}
+    candidates = vo_qsel.select(table=pa.table(new), model=model, offline=True, without_surveys=["2mass"])
+    assert 130 < len(candidates) < 170
+    assert stored_names() == []
+
+
+def test_another_package_adds_a_method_by_an_entry_point(tmp_path, monkeypatch, saved):
+    (tmp_path / "their_methods.py").write_text(
+        "from sklearn.naive_bayes import GaussianNB\nclass Bayes(GaussianNB):\n    default_inputs = "
+        "'u-g,g-r'\n"
+    )
+    (info := tmp_path / "their_methods-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: their-methods\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(
+        "[vo_qsel.methods]\nbayes = their_methods:Bayes\nbroken = their_methods:Gone\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    run("train", saved(labelled_table()), "--method", "bayes", "--set", "var_smoothing=1e-6")
+    model = load_model("bayes")
+    assert (model.record.inputs, model.estimator.var_smoothing) == (["psf_u-psf_g", "psf_g-psf_r"], 1e-6)
+    assert accuracy(vo_qsel.classify(labelled_table(seed=1), model=model)) > 0.9
+    assert "'broken' (their_methods:Gone) cannot be loaded" in run(
+        "train", "x.csv", "--method", "broken", fails=True
+    )
+
+
+def test_recorded_scores_come_from_rows_kept_out_of_the_fit():
+    noise = labelled_columns(900) | {"class": np.random.default_rng(0).choice(["QSO", "STAR"], 900)}
+    for folds in (None, 10):
+        record = vo_qsel.train(pa.table(noise), settings={"n_neighbors": 1}, folds=folds).record
+        assert record.scores["accuracy"][0] == pytest.approx(0.5, abs=0.1)
+    assert "10-fold" in record.check
+
+
+def test_the_version_follows_the_data_settings_and_seed_but_not_the_name():
+    def version(table=None, **options):
+        return vo_qsel.train(table or labelled_table(60), "svm", check=False, **options).version
+
+    assert version() == version(name="other") == load_model("other").version
+    assert len({version(), version(seed=1), version(settings={"c": 2}), version(labelled_table(62))}) == 4
+
+
+def test_galaxies_count_as_non_quasars_unless_left_out():
+    table = labelled_table(others=("STAR", "GALAXY"))
+    assert set(vo_qsel.train(table).record.class_counts) == {"QSO", "STAR", "GALAXY"}
+    assert set(vo_qsel.train(table, against="stars").record.class_counts) == {"QSO", "STAR"}
+
+
+def test_the_networks_take_the_seven_inputs_or_say_which_they_lack():
+    assert len(vo_qsel.train(radio_table(), "ann-7-1", check=False).record.inputs) == 7
+    model = vo_qsel.train(radio_table().drop_columns("first_sep"), "ann-7-1", check=False)
+    assert "Only 6 of the seven inputs are used: the table gives no first_sep." in model.record.notes
+    assert model.surveys == ("first",)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda table: table.filter(np.arange(300) % 2 == 0), [], "only one class in labelled.csv"),
+        (lambda table: table.filter(np.arange(300) % 2 == 1), [], "usable rows are: 150 STAR"),
+        (lambda table: table.slice(0, 12), [], "too few rows"),
+        (lambda table: table.drop_columns("psfMag_u"), [], "the table has no psf_u"),
+        (lambda table: table.drop_columns("class"), [], "--label NAME"),
+        (None, ["--inputs", "colours+jhk"], "no j_mag, h_mag, k_mag"),
+        (None, ["--inputs", "model-colours"], "It has PSF magnitudes, which cannot stand in for model ones"),
+        (None, ["--method", "ann-7-1"], "need FIRST fluxes"),
+        (None, ["--method", "forest"], "The methods are: knn, svm"),
+        (None, ["--set", "k=3"], "Its settings are: n_neighbors"),
+        (None, ["--set", "n_neighbors=999"], "n_neighbors is 999, but there are only 300"),
+        (None, ["--set", "n_neighbors=2.5"], "must be a whole number"),
+        (None, ["--method", "svm", "--set", "gamma=-1"], "gamma is -1; it must be a number above 0"),
+        (None, ["--against", "dwarf"], "No row has the class 'DWARF'"),
+        (None, ["--folds", "500"], "2 to 100 folds"),
+        (None, ["--name", "sky"], "built-in model"),
+        (None, ["--name", "../x"], "cannot name a model"),
+        (None, ["--catalog", "sdss=x.fits"], "concern training from the archives"),
+    ],
+)
+def test_bad_training_input_gets_a_clear_error(change, options, message, saved):
+    table = change(labelled_table()) if change else labelled_table()
+    assert message in run("train", saved(table), "--method", "knn", *options, fails=True)
+    assert stored_names() == []
+
+
+def test_what_is_no_fitted_model_or_no_classifier_is_refused():
+    with pytest.raises(InputError, match="LinearRegression is not a classifier"):
+        vo_qsel.train(labelled_table(), LinearRegression())
+    with pytest.raises(ModelError, match=r"Pass it to vo_qsel\.train"):
+        vo_qsel.classify(labelled_table(), model=RandomForestClassifier())
+
+
+def test_a_model_is_replaced_or_deleted_only_on_request(saved):
+    command = ["train", saved(labelled_table()), "--method", "knn"]
+    run(*command)
+    assert "give --overwrite" in run(*command, "--set", "n_neighbors=3", fails=True)
+    assert "n_neighbors=11" in run("models", "knn")
+    run(*command, "--set", "n_neighbors=3", "--overwrite")
+    assert "n_neighbors=3" in run("models", "KNN")
+    run("models", "knn", "--delete")
+    assert stored_names() == []
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "given", "message"),
+    [
+        ("psfMag", "modelMag", "It has model magnitudes, which cannot stand in for PSF ones"),
+        ("dered", "modelMag", "for dereddened model ones without positions or extinctions"),
+        ("modelMag", "dered", "It has dereddened model magnitudes, which cannot stand in for model ones"),
+    ],
+)
+def test_another_kind_of_magnitude_is_refused(trained_on, given, message, saved, tmp_path):
+    vo_qsel.train(labelled_table(kind=trained_on), name="m")
+    output = run(
+        "classify", saved(labelled_table(kind=given)), "--model", "m", "-o", tmp_path / "out.csv", fails=True
+    )
+    assert message in output
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_rows_that_cannot_be_trusted_are_flagged_and_are_no_candidates():
+    rows = [
+        [19.3, 19, 18.8, 18.7, 18.6],
+        [None, 19, 18.8, 18.7, 18.6],
+        [None] * 5,
+        [12.3, 12, 11.8, 11.7, 11.6],
+    ]
+    table = pa.table(dict(zip((f"psfMag_{band}" for band in "ugriz"), zip(*rows, strict=True), strict=True)))
+    model = vo_qsel.train(labelled_table())
+    result = vo_qsel.classify(table, model=model)
+    assert [flag or None for flag in result["qsel_flags"].tolist()] == [
+        None,
+        "missing_input",
+        "no_photometry",
+        "outside_training",
+    ]
+    assert result["is_candidate"].tolist() == [True, False, False, False]
+    assert result["p_qso"].mask.tolist() == [False, True, True, False]
+    assert vo_qsel.classify(table.slice(1, 2), model=model)["p_qso"].mask.all()
+    assert len(vo_qsel.classify(table.slice(0, 0), model=model)) == 0
+    with pytest.raises(ModelError, match="gives no redshifts"):
+        vo_qsel.classify(table, model=model, z_range=(2, 3))
