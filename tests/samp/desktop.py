@@ -78,12 +78,14 @@ class Desktop:
     def __init__(self, folder, require, stack):
         self.folder, self._require, self._stack = folder, require, stack
         self.client = None
+        self.processes = {}
 
     def start(self, name, *flags):
         """Start TOPCAT or Aladin and wait until it takes tables. TOPCAT runs the hub if there is none."""
         hub = [] if name != "topcat" else ["-nohub"] if (self.folder / ".samp").exists() else ["-hub"]
         command = [self._require(name), *_COMMANDS[name].split(), *hub, *flags]
         process = self._stack.enter_context(running(command, self.folder / f"{name}.log", cwd=self.folder))
+        self.processes[name] = process
         self.join()
         eventually(lambda: self.id_of(name), 180, f"{name} on the hub")
         return process

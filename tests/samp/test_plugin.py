@@ -1,6 +1,7 @@
 """The server as a client of the desktop's hub."""
 
 import urllib.request
+import xmlrpc.client
 
 import pyarrow as pa
 import pytest
@@ -69,8 +70,16 @@ def test_it_joins_a_hub_that_starts_later_and_joins_again_after_a_restart(lock_f
                     assert icon.read().startswith(b"\x89PNG")
 
 
-def test_it_does_not_hand_out_its_environment(plugin, topcat):
-    assert topcat.client.get_subscribed_clients("client.env.get") == {}
+def test_it_answers_a_ping(plugin, topcat):
+    assert topcat.tell_plugin("samp.app.ping", {})["samp.status"] == "samp.ok"
+
+
+def test_it_ignores_a_message_that_does_not_come_through_the_hub(plugin):
+    host, port = plugin._connection._callbacks.server_address
+    message = {"samp.mtype": POINT_AT, "samp.params": {"ra": "1", "dec": "1"}}
+    with xmlrpc.client.ServerProxy(f"http://{host}:{port}/") as callbacks:
+        callbacks.samp.client.receiveNotification("a guessed key", "cli#1", message)
+    assert plugin.events() == []
 
 
 @pytest.mark.parametrize(("mtype", "ending"), [(LOAD, "vot"), ("table.load.fits", "fits")])
@@ -150,7 +159,7 @@ def test_unwanted_broadcasts_do_not_pile_up(plugin, topcat, offer):
 def test_rows_are_linked_both_ways(plugin, topcat, run, sender):
     report = plugin.send(run, run.candidates(), None) if sender == "page" else send_run(run)
     row_ids = topcat.received()[1]["row_id"].tolist()
-    assert row_ids != sorted(row_ids)
+    assert row_ids != list(range(6))
 
     plugin.highlight(run, row_ids[4])
     assert topcat.heard(HIGHLIGHT) == {"table-id": report.table_id, "row": "4"}

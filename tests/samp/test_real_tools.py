@@ -1,7 +1,10 @@
 """Real TOPCAT, Aladin and Chromium on one virtual screen, with TOPCAT's own hub."""
 
+import os
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from tests.samp.browser import chromium, watched_page
 from tests.samp.desktop import eventually, private_desktop
 from tests.samp.tools import FIRST_ID, make_run, photometry
 from tests.service.serving import serving
+from vo_qsel.errors import SampError
+from vo_qsel.samp import hub, sending
 from vo_qsel.samp.plugin import Plugin
 from vo_qsel.samp.sending import send_run
 from vo_qsel.tables.writing import write_table
@@ -100,6 +105,27 @@ def test_a_run_with_no_candidates_loads_in_topcat(desktop, store):
     run = make_run(store, "stars", photometry().take([1, 3]))
     assert str(send_run(run, "topcat")) == "topcat took stars (0 rows)."
     assert len(desktop.topcat_table("stars").array) == 0
+
+
+@contextmanager
+def frozen(process):
+    os.killpg(process.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGCONT)
+
+
+def test_a_frozen_tool_or_hub_gives_a_message_and_no_hang(desktop, store, monkeypatch):
+    run = make_run(store, "thawed")
+    monkeypatch.setattr(sending, "PATIENCE_S", 3.0)
+    monkeypatch.setattr(hub, "HUB_TIMEOUT_S", 3.0)
+    with frozen(desktop.processes["aladin"]):
+        lines = str(send_run(run)).splitlines()
+    assert lines[0].startswith("Aladin did not answer.")
+    assert lines[1] == "topcat took thawed (6 rows)."
+    with frozen(desktop.processes["topcat"]), pytest.raises(SampError, match="hub did not answer in 3 s"):
+        send_run(run)
 
 
 def test_a_table_from_topcat_comes_back_classified_with_its_quasars_as_a_subset(desktop, store, tmp_path):

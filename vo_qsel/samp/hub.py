@@ -1,37 +1,47 @@
-"""A registration with the desktop's hub in which nothing waits for ever.
+"""A registration with the desktop's hub (SAMP 1.3, Standard Profile) in which nothing waits for ever.
 
-pyvo's client does the protocol. Its own way of finding and calling a hub has no timeout, so a frozen hub
-would hang us: the lock file is read, and the XML-RPC proxies are made, here.
+This is XML-RPC from the standard library. ``pyvo.samp`` has no timeouts, so a frozen hub would hang us, and
+importing it takes longer than all the rest of sending a table.
 """
 
 import http.client
+import logging
 import os
+import socketserver
+import threading
 import uuid
 import xmlrpc.client
-from collections.abc import Callable, Iterator, Mapping
+import xmlrpc.server
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 from xml.parsers.expat import ExpatError
 
-from pyvo import samp
-from pyvo.samp.utils import ServerProxyPool
-
 from vo_qsel import __version__
 from vo_qsel.errors import QselError, SampError
 
-samp.conf.use_internet = False  # Otherwise pyvo probes the internet and advertises this host's public name.
+log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 OUR_NAME = "vo-qsel"
 HUB_TIMEOUT_S = 5.0
+STOP_CHECK_S = 0.02
 _START_ONE = "Start TOPCAT or Aladin, which run a hub, and try again."
-_HUB_FAULTS = (OSError, http.client.HTTPException, xmlrpc.client.Error, ExpatError, samp.SAMPClientError)
+NO_HUB = f"No SAMP hub is running. {_START_ONE}"
 
 Params = dict[str, Any]
+
+
+class _RefusedError(SampError):
+    """The hub is there, and says no."""
+
+
+class _UnansweredError(SampError):
+    """The hub took the request, and has said nothing."""
 
 
 class Client(NamedTuple):
@@ -69,7 +79,7 @@ def _read_lock(path: Path) -> dict[str, str]:
     try:
         lines = path.read_text("ascii", "replace").splitlines()
     except FileNotFoundError:
-        raise SampError(f"No SAMP hub is running. {_START_ONE}") from None
+        raise SampError(NO_HUB) from None
     except OSError as error:
         raise SampError(f"The SAMP hub's lock file {path} cannot be read: {error.strerror}.") from error
     lock = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
@@ -78,21 +88,13 @@ def _read_lock(path: Path) -> dict[str, str]:
     return lock
 
 
-class _Hub(samp.SAMPHubProxy):
-    def __init__(self, lock: dict[str, str]) -> None:
-        super().__init__()
-        url = lock["samp.hub.xmlrpc.url"].replace("\\", "")  # Some Java hubs escape the colons.
-        self.proxy = ServerProxyPool(8, lambda: xmlrpc.client.ServerProxy(url, _TimedTransport()))
-        self.lockfile = lock
-
-    @property
-    def is_connected(self) -> bool:
-        return True
+class _Callbacks(socketserver.ThreadingMixIn, xmlrpc.server.SimpleXMLRPCServer):
+    daemon_threads = True
 
 
 def failure_text(response: Params) -> str | None:
     """Why a client refused a call; None if it did as asked."""
-    if response.get("samp.status") in (samp.SAMP_STATUS_OK, samp.SAMP_STATUS_WARNING):
+    if response.get("samp.status") in ("samp.ok", "samp.warning"):
         return None
     return str(response.get("samp.error", {}).get("samp.errortxt") or "it gave no reason")
 
@@ -114,31 +116,33 @@ class Connection:
     """
 
     def __init__(self, icon_url: str, handlers: Mapping[str, Handler] | None = None) -> None:
-        path = _lock_file()
-        lock = _read_lock(path)
-        metadata = {"samp.icon.url": icon_url, "vo-qsel.version": __version__}
+        self._lock_file = _lock_file()
+        lock = _read_lock(self._lock_file)
+        self._url = lock["samp.hub.xmlrpc.url"].replace("\\", "")  # Some Java hubs escape the colons.
+        self._key = self._request("register", lock["samp.secret"])["samp.private-key"]
+        self._handlers: dict[str, Handler] = {
+            "samp.app.ping": lambda sender, params: None,
+            **(handlers or {}),
+        }
+        self._awaited: dict[str, Future[Params]] = {}
+
+        self._callbacks = _Callbacks((LOOPBACK, 0), logRequests=False)
+        self._callbacks.register_function(self._on_call, "samp.client.receiveCall")
+        self._callbacks.register_function(self._on_notification, "samp.client.receiveNotification")
+        self._callbacks.register_function(self._on_response, "samp.client.receiveResponse")
+        threading.Thread(target=self._callbacks.serve_forever, args=(STOP_CHECK_S,), daemon=True).start()
+        metadata = {
+            "samp.name": OUR_NAME,
+            "samp.description.text": "Quasar selection",
+            "samp.icon.url": icon_url,
+            "vo-qsel.version": __version__,
+        }
         try:
-            self._hub = _Hub(lock)
-            self._hub.ping()
-        except TimeoutError as error:
-            raise SampError(
-                f"The SAMP hub did not answer in {HUB_TIMEOUT_S:g} s. Restart the program that runs it."
-            ) from error
-        except _HUB_FAULTS as error:
-            raise SampError(
-                f"No SAMP hub is running: {path} was left by one that has stopped. {_START_ONE}"
-            ) from error
-        self._client = samp.SAMPClient(self._hub, OUR_NAME, "Quasar selection", metadata, addr=LOOPBACK)
-        # By default pyvo hands any environment variable, tokens included, to any client that asks.
-        self._client.unbind_receive_call("client.env.get", declare=False)
-        for mtype, handler in (handlers or {}).items():
-            self._client.bind_receive_message(mtype, self._receiver(handler), declare=False)
-        self._client.start()
-        try:
-            with self._asking():
-                self._client.register()
+            self._ask("declareMetadata", metadata)
+            self._ask("setXmlrpcCallback", f"http://{LOOPBACK}:{self._callbacks.server_address[1]}/")
+            self._ask("declareSubscriptions", {mtype: {} for mtype in self._handlers})
         except SampError:
-            self._client.stop()
+            self.close()
             raise
 
     def __enter__(self) -> "Connection":
@@ -148,71 +152,80 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        with suppress(*_HUB_FAULTS):
-            self._client.unregister()
-        with suppress(samp.SAMPClientError):  # A handler that is still at work ends by itself.
-            self._client.stop(timeout=1.0)
-        self._hub.proxy.shutdown()
+        with suppress(SampError):
+            self._ask("unregister")
+        self._callbacks.shutdown()
+        self._callbacks.server_close()
 
-    @property
-    def _key(self) -> str:
-        return self._client.get_private_key() or ""
-
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _request(self, method: str, *arguments: Any) -> Any:
         try:
-            yield
+            with xmlrpc.client.ServerProxy(self._url, _TimedTransport()) as hub:
+                return getattr(hub.samp.hub, method)(*arguments)
         except xmlrpc.client.Fault as fault:
-            raise SampError(f"The SAMP hub refused the request: {fault.faultString}") from fault
-        except _HUB_FAULTS as error:
-            raise SampError(f"The SAMP hub has stopped answering. {_START_ONE}") from error
+            raise _RefusedError(f"The SAMP hub refused the request: {fault.faultString}") from fault
+        except TimeoutError as error:
+            raise _UnansweredError(
+                f"The SAMP hub did not answer in {HUB_TIMEOUT_S:g} s. Restart the program that runs it."
+            ) from error
+        except (OSError, http.client.HTTPException, xmlrpc.client.Error, ExpatError) as error:
+            raise SampError(
+                f"No SAMP hub is running: {self._lock_file} was left by one that has stopped. {_START_ONE}"
+            ) from error
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        return self._request(method, self._key, *arguments)
 
     def _named(self, client_id: str) -> Client:
         try:
-            return Client(
-                client_id, str(self._hub.get_metadata(self._key, client_id).get("samp.name", client_id))
-            )
-        except xmlrpc.client.Fault:  # It has just left.
+            return Client(client_id, str(self._ask("getMetadata", client_id).get("samp.name", client_id)))
+        except _RefusedError:  # It has just left.
             return Client(client_id, client_id)
 
     def clients(self, mtype: str) -> list[Client]:
         """The other programs that accept a kind of message, by name."""
-        with self._asking():
-            found = [self._named(each) for each in self._hub.get_subscribed_clients(self._key, mtype)]
+        found = map(self._named, self._ask("getSubscribedClients", mtype))
         return sorted(found, key=lambda client: (client.name.casefold(), client.id))
 
+    # TOPCAT's hub answers these two only once the client has taken the message, so silence is the client's.
+
     def notify(self, client: Client, mtype: str, params: Params) -> None:
-        with self._asking():
-            self._hub.notify(self._key, client.id, {"samp.mtype": mtype, "samp.params": params})
+        with suppress(_UnansweredError):
+            self._ask("notify", client.id, {"samp.mtype": mtype, "samp.params": params})
 
     def call(self, client: Client, mtype: str, params: Params) -> Future[Params]:
         """Send a message. The response arrives in the future, or never."""
-        response: Future[Params] = Future()
         tag = uuid.uuid4().hex
-
-        def receive(key: str, responder_id: str, msg_tag: str, answer: Params) -> None:
-            self._client.unbind_receive_response(tag)
-            response.set_result(answer)
-
-        self._client.bind_receive_response(tag, receive)
-        with self._asking():
-            self._hub.call(self._key, client.id, tag, {"samp.mtype": mtype, "samp.params": params})
+        response = self._awaited[tag] = Future()
+        with suppress(_UnansweredError):
+            self._ask("call", client.id, tag, {"samp.mtype": mtype, "samp.params": params})
         return response
 
-    def _receiver(self, handler: Handler) -> Callable[..., None]:
-        def receive(key: str, sender: str, msg_id: str | None, mtype: str, params: Params, _: Params) -> None:
-            response: Params = {"samp.status": samp.SAMP_STATUS_OK, "samp.result": {}}
-            try:
-                with self._asking():
-                    client = self._named(sender)
-                handler(client, params)
-            except QselError as error:
-                response = {
-                    "samp.status": samp.SAMP_STATUS_ERROR,
-                    "samp.error": {"samp.errortxt": str(error)},
-                }
-            if msg_id is not None:
-                with suppress(*_HUB_FAULTS):
-                    self._hub.reply(key, msg_id, response)
+    # What the hub calls. Only it knows our key; XML-RPC has no way to return nothing.
 
-        return receive
+    def _on_response(self, key: str, responder_id: str, tag: str, response: Params) -> str:
+        if key == self._key and (awaited := self._awaited.pop(tag, None)):
+            awaited.set_result(response)
+        return ""
+
+    def _on_notification(self, key: str, sender_id: str, message: Params) -> str:
+        if key == self._key:
+            self._handle(sender_id, message)
+        return ""
+
+    def _on_call(self, key: str, sender_id: str, message_id: str, message: Params) -> str:
+        if key == self._key:
+            with suppress(SampError):
+                self._ask("reply", message_id, self._handle(sender_id, message))
+        return ""
+
+    def _handle(self, sender_id: str, message: Params) -> Params:
+        try:
+            self._handlers[message["samp.mtype"]](self._named(sender_id), message.get("samp.params", {}))
+        except QselError as error:
+            reason = str(error)
+        except Exception:
+            log.exception("A %s message failed", message.get("samp.mtype"))
+            reason = "A fault in vo-qsel, whose log has the details."
+        else:
+            return {"samp.status": "samp.ok", "samp.result": {}}
+        return {"samp.status": "samp.error", "samp.error": {"samp.errortxt": reason}}

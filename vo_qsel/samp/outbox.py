@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import resources
 from typing import Any
 
-from vo_qsel.samp.hub import LOOPBACK
+from vo_qsel.samp.hub import LOOPBACK, STOP_CHECK_S
 
 _PIECE_BYTES = 1 << 16
 _STALLED_S = 60
@@ -71,7 +71,9 @@ class Outbox(ThreadingHTTPServer):
         self.offers: dict[str, Offer] = {}
         icon = resources.files("vo_qsel.samp").joinpath("icon.png").read_bytes()
         self.icon_url = self._add("/icon.png", "image/png", lambda: [icon]).url
-        threading.Thread(target=self.serve_forever, args=(0.05,), name="samp-outbox", daemon=True).start()
+        threading.Thread(
+            target=self.serve_forever, args=(STOP_CHECK_S,), name="samp-outbox", daemon=True
+        ).start()
 
     def server_close(self) -> None:
         self.shutdown()

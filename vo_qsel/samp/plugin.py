@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from vo_qsel.errors import InputError, NameTakenError, SampError
 from vo_qsel.samp import sending
 from vo_qsel.samp.fetching import fetch
-from vo_qsel.samp.hub import Client, Connection, Params, failure_text
+from vo_qsel.samp.hub import NO_HUB, Client, Connection, Params, failure_text
 from vo_qsel.samp.inbox import Inbox, Received
 from vo_qsel.samp.links import Link, Links
 from vo_qsel.samp.outbox import Outbox
@@ -112,7 +112,7 @@ class Plugin:
 
     def _hub(self) -> Connection:
         if (connection := self._connection) is None:
-            raise SampError("No SAMP hub is running. Start TOPCAT or Aladin, which run a hub, and try again.")
+            raise SampError(NO_HUB)
         return connection
 
     # From the page to the tools
