@@ -190,6 +190,8 @@ def test_cells_that_are_no_numbers_are_missing_and_reported():
     sources, _, notes = recognise(pa.table({"Jmag": ["15.5", "<16.2", " ", "−1.5"]}))
     assert sources["j_mag"].to_pylist() == [15.5, None, None, -1.5]
     assert notes == ["'Jmag' has cells that are not numbers (1), such as '<16.2'."]
+    notes = recognise(pa.table({"ra": ["12:00:00", "180"], "dec": ["-0.5", "(0.5)"]})).notes
+    assert notes == ["'dec' has cells that are not numbers (1), such as '(0.5)'."]
 
 
 def test_an_unreadable_cell_costs_neither_its_column_nor_passes_for_a_non_detection():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from vo_qsel.archives.converting import convert, is_ab
@@ -13,6 +14,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.tables.columns import Header, Pick, Picks, as_text, is_text, is_unreadable, sample_of
 from vo_qsel.tables.declared import declared_fields
 from vo_qsel.tables.positions import ASTROMETRIC_ROLES, named_pairs, no_positions_error, pick_astrometry
+from vo_qsel.tables.sexagesimal import parse_degrees
 
 _LONG_IDS = ("sdss_id", "spec_id", "gaia_id")
 _MEANINGFUL_ALONE = ("sdss_id", "spec_id", "spec_class", "spec_z", "spec_z_warning")
@@ -171,8 +173,11 @@ def _remarks(table: pa.Table, header: Header, picks: Picks, surveys: list[Survey
 def _non_numbers(table: pa.Table, picks: Picks) -> Iterator[str]:
     """Cells such as "<15.2" are read as missing, which the user should know."""
     for role, pick in picks.items():
-        field = declared_fields().get(role)
-        if field and field.type == pa.float32() and role != "epoch" and is_text(table[pick.name].type):
-            odd = table[pick.name].filter(is_unreadable(table[pick.name]))
-            if len(odd):
-                yield f"{pick.name!r} has cells that are not numbers ({len(odd):,}), such as {str(odd[0])!r}."
+        field, cells = declared_fields().get(role), table[pick.name]
+        if not (field and pa.types.is_floating(field.type) and role != "epoch" and is_text(cells.type)):
+            continue
+        odd = cells.filter(is_unreadable(cells))
+        if role in ("ra", "dec"):
+            odd = odd.filter(np.isnan(parse_degrees(odd, in_hours=False)))
+        if len(odd):
+            yield f"{pick.name!r} has cells that are not numbers ({len(odd):,}), such as {str(odd[0])!r}."
