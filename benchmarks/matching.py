@@ -71,6 +71,7 @@ def file_to_file(work: str, ra1: Floats, dec1: Floats, ra2: Floats, dec2: Floats
         our_pairs, their_pairs = (
             np.sort(table["id_1"] * len(ra2) + table["id_2"]) for table in map(Table.read, (ours, theirs))
         )
+        # Where rows compete, STILTS drops some second choices that we keep (docs/matching.md).
         differing = len(np.setxor1d(our_pairs, their_pairs, assume_unique=True))
         note = f"{len(our_pairs):,} pairs, {differing} not in both; {peak_mb:.0f} MB"
         report(work, ours_s, "stilts tskymatch2", peer_s, note)

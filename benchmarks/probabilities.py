@@ -1,6 +1,6 @@
 """Match probabilities: their speed beside NWAY, their agreement with macauff, and their calibration.
 
-NWAY needs pandas, so give it an environment of its own (``pip install nway``) and put ``nway.py`` on the PATH.
+NWAY needs pandas, so install ``nway`` in an environment of its own and put ``nway.py`` on the PATH.
 """
 
 import argparse
@@ -43,7 +43,7 @@ print(time.perf_counter() - start)
 
 
 def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set, in_process: bool) -> None:
-    """Time both on the same two FITS files of ID, RA, DEC and pos_err, and compare their pairs with ``truth``."""
+    """Time both on two FITS files of ID, RA, DEC and pos_err, and compare their pairs with ``truth``."""
     nway = shutil.which("nway.py")
     if not nway:
         raise SystemExit(__doc__)
@@ -115,7 +115,7 @@ def pipeline() -> None:
 
 
 def calibration() -> None:
-    """Each field is as large as it must be to put several thousand pairs in every tenth of probability."""
+    """Each field is large enough to put over a thousand pairs in every tenth of probability."""
 
     def show(work: str, p_match: np.ndarray, is_true: np.ndarray, shifted_rate: float) -> None:
         print(

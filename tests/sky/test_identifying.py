@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -38,7 +40,7 @@ def test_rows_without_a_counterpart_or_a_position_are_kept():
 def test_empty_tables_give_a_full_answer(n_primary, n_other):
     table = sources([0], [0], pmra=[1.0], pmdec=[1.0], epoch=[2016.0], pos_err_major=[0.1])
     found = identify(table.slice(0, n_primary), table.slice(0, n_other), radius_arcsec=2)
-    assert [len(column) for column in found] == [n_primary] * len(found)
+    assert {len(column) for column in astuple(found)} == {n_primary}
     assert (found.index == -1).all()
 
 
@@ -115,7 +117,9 @@ def test_tiles_and_shuffles_change_no_bit_of_any_result(centre):
     def results(primary, other):
         found = identify(primary, other, **options)
         objects = np.where(found.index >= 0, other["object"].to_numpy()[found.index], -1)
-        return np.array([objects, *found[1:], surrounded(*positions(primary), *positions(other), 2.5)])
+        return np.array(
+            [objects, *astuple(found)[1:], surrounded(*positions(primary), *positions(other), 2.5)]
+        )
 
     whole, seen = results(primary, other), 0
     for tile in tiles(Cone(*centre, 0.41), 8):
@@ -135,7 +139,9 @@ def test_sources_beyond_the_stated_margin_have_no_effect(reach_arcmin):
     for row, centre in enumerate(zip(*positions(primary), strict=True)):
         near = other.filter(Cone(*centre, margin_arcsec(4, reach_arcmin) / 3600).contains(*positions(other)))
         alone = identify(primary.slice(row, 1), near, radius_arcsec=4, reach_arcmin=reach_arcmin)
-        np.testing.assert_array_equal(np.array(alone[1:])[:, 0], np.array(whole[1:])[:, row])
+        np.testing.assert_array_equal(
+            np.array(astuple(alone)[1:])[:, 0], np.array(astuple(whole)[1:])[:, row]
+        )
 
 
 def test_sources_at_the_very_same_position_are_told_apart_by_their_values():

@@ -68,7 +68,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--probabilities",
     is_flag=True,
     help="Add p_match and rivals, choose by probability instead of distance, and estimate the "
-"false-match rate. Each option below implies it.",
+    "false-match rate. Each option below implies it.",
 )
 @click.option(
     "--error1",

@@ -67,8 +67,9 @@ def associate(
 ) -> Association:
     """Weigh every pair. Unless given, the fraction is fitted, and so is the error if a table states none.
 
-    With ``best1`` each left row is judged alone and ``fraction`` is of the left rows; ``best2`` is the reverse.
-    Otherwise rows compete for counterparts, and ``fraction`` is of the table with fewer rows where they overlap.
+    With ``best1`` each left row is judged alone and ``fraction`` is of the left rows; ``best2`` is the
+    reverse. Otherwise rows compete for counterparts, and ``fraction`` is of the table that has fewer rows
+    where the two overlap.
     """
     fit = likelihood.offsets(left, right, met)
     one, two = _End(left, met.pairs.left, radius_arcsec), _End(right, met.pairs.right, radius_arcsec)
@@ -93,8 +94,8 @@ def associate(
             f"--error{number}" for number, table in enumerate((left, right), 1) if not table.has_errors
         ]
         raise InputError(
-            f"Probabilities need position errors, and {len(own.rows):,} pairs are too few to measure them. Give "
-            f"{' and '.join(lacking)} in arcseconds, or name a column, as in --column1 pos_err=NAME."
+            f"Probabilities need position errors, and {len(own.rows):,} pairs are too few to measure them. "
+            f"Give {' and '.join(lacking)} in arcseconds, or name a column, as in --column1 pos_err=NAME."
         )
     log_likelihood, likeliest_fraction = sample.best_fraction(systematic)
     fraction = fraction or likeliest_fraction
@@ -105,8 +106,9 @@ def associate(
         p = likelihood.probabilities_alone(own.rows, odds)
     else:
         # With rivals for a source counted one by one, the field is only the sources that match nothing.
-        shared = fraction * fit.share_within(radius_arcsec, systematic) * np.minimum(one.density, two.density)
-        unmatched = np.maximum(one.density, two.density) - shared
+        # The ratio of densities is taken over all pairs: cell by cell it is too noisy to subtract.
+        ratio = min(_rounded(own.density.sum() / other.density.sum()), 1) if len(own.rows) else 1
+        unmatched = other.density * (1 - fraction * ratio * fit.share_within(radius_arcsec, systematic))
         odds = likelihood.odds_alone(fit, unmatched, fraction, radius_arcsec, systematic)
         p = probabilities_one_to_one(one.rows, two.rows, odds)
     # Single precision hides the order of summation. Hopeless pairs, whose p may be 0, rank by their fit.
@@ -116,7 +118,7 @@ def associate(
 
 
 class _Sample:
-    """Some of one table's rows, drawn by position, to fit a fraction and a systematic error by maximum likelihood."""
+    """Some of one table's rows, drawn by position, to fit a fraction and a systematic error to."""
 
     def __init__(self, fit: Offsets, own: _End, density: Floats, inside: Mask, radius_arcsec: float) -> None:
         every = max(len(own.rows) // _FITTED_PAIRS, 1)

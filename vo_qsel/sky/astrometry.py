@@ -22,7 +22,7 @@ class Defaults(NamedTuple):
 
 
 class Astrometry:
-    """A table with the declared ``ra`` and ``dec`` and any of ``pos_err_*``, ``epoch``, ``pmra`` and ``pmdec``."""
+    """A table with the declared ra and dec, and any of pos_err_*, epoch, pmra and pmdec."""
 
     def __init__(self, table: pa.Table, defaults: Defaults, whole: pa.Table | None = None) -> None:
         """``whole`` is the table that these columns were read from, whose values break exact ties."""
@@ -52,7 +52,7 @@ class Astrometry:
         return self._values("pmra", rows), self._values("pmdec", rows)
 
     def errors(self, rows: Integers) -> tuple[Floats, Floats, Floats]:
-        """Semi-axes (arcsec) and angle (degrees). Without its angle an ellipse is the circle of equal variance."""
+        """Semi-axes (arcsec) and angle (degrees). With no angle, it is the circle of equal variance."""
         major, minor = self._values("pos_err_major", rows), self._values("pos_err_minor", rows)
         angle = self._values("pos_err_angle", rows)
         minor = np.where((minor >= 0) & (major >= 0), minor, np.nan)

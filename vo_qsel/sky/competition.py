@@ -21,10 +21,11 @@ _ROUNDS = 40
 def _sum_over_sets(
     starts: Integers, rows: Integers, bits: Integers, odds: Floats, before: Floats, after: Floats, out: Floats
 ) -> None:
-    """Exact probabilities, a group at a time, by taking its rows in turn and tracking which partners are used.
+    """Exact probabilities, a group at a time, by taking its rows in turn and tracking the partners used.
 
     A group's pairs are sorted by row, and number its rows and partners from 0. ``before[row, used]`` is the
-    weight of earlier rows using exactly those partners; ``after[row, used]`` of this and later rows avoiding them.
+    weight of earlier rows using exactly those partners; ``after[row, used]`` is that of this and later
+    rows avoiding them.
     """
     for group in range(len(starts) - 1):
         first, stop = starts[group], starts[group + 1]
@@ -63,7 +64,7 @@ def _numbered_within(groups: Integers, rows: Integers) -> tuple[Integers, Intege
 
 
 def _by_messages(left: Integers, right: Integers, odds: Floats) -> Floats:
-    """Belief propagation (Williams & Lau 2014), for tangles too large to sum over. It is exact without loops."""
+    """Loopy belief propagation, for tangles too large to sum over. It is exact where there is no loop."""
     (_, left), (_, right) = (np.unique(rows, return_inverse=True) for rows in (left, right))
 
     def free(rows: Integers, claims: Floats) -> Floats:

@@ -23,7 +23,8 @@ _POLAR_REACHES = 8
 def check_reach(reach_arcmin: float) -> None:
     if not MIN_REACH_ARCMIN <= reach_arcmin <= MAX_REACH_ARCMIN:
         raise InputError(
-            f"The reach is {reach_arcmin:g} arcmin, but must be between {MIN_REACH_ARCMIN:g} and {MAX_REACH_ARCMIN:g}."
+            f"The reach is {reach_arcmin:g} arcmin, but must be "
+            f"between {MIN_REACH_ARCMIN:g} and {MAX_REACH_ARCMIN:g}."
         )
 
 
@@ -45,7 +46,7 @@ def _corners_filled(
 def _surround(
     grid: Grid, ra: Floats, dec: Floats, reach: float, known: Integers, found: Integers, out: Mask
 ) -> None:
-    """Most rows share the verdict on a small box around them, which ``known`` remembers as ``box << 1 | filled``."""
+    """Most rows share the verdict on a small box around them; ``known`` holds it as ``box << 1 | filled``."""
     steps_per_deg = _STEPS_PER_REACH / reach
     for row in range(len(out)):
         out[row] = False

@@ -69,8 +69,8 @@ def crossmatch(
     epoch1, epoch2, error1_arcsec, error2_arcsec
         The Julian year, and the 1-sigma error on each axis, of rows that state none.
     probabilities
-        Add ``p_match`` and ``rivals``, choose by probability instead of distance, and estimate the false-match
-        rate. Giving an error, ``systematic_arcsec`` or ``fraction`` implies it.
+        Add ``p_match`` and ``rivals``, choose by probability instead of distance, and estimate the
+        false-match rate. Giving an error, ``systematic_arcsec`` or ``fraction`` implies it.
     systematic_arcsec, fraction
         An error added to every pair (0.02, or fitted if a table has no errors), and the prior share of
         rows that have a counterpart (fitted).
@@ -78,8 +78,8 @@ def crossmatch(
     Returns
     -------
     pyarrow.Table
-        Both tables' columns, then ``sep_arcsec``, in the left table's order. A name that would occur twice ends
-        in ``_1`` or ``_2``. The provenance holds the counts, the columns used and the false-match rate.
+        Both tables' columns, then ``sep_arcsec``, in the left table's order. A name that would occur twice
+        ends in ``_1`` or ``_2``. The provenance holds the counts, the columns used and the false-match rate.
     """
     check_radius(radius_arcsec)
     check_find(find)

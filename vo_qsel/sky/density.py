@@ -92,10 +92,10 @@ def local_density(
 ) -> Floats:
     """The other catalogue's sources per square arcsecond, at positions that must all be usable.
 
-    The sources within reach of the centre of each position's HEALPix cell are wrapped in their convex hull, and
-    those inside are divided by its area. Given the hull they are a fair Poisson sample, so unlike a count in a
-    disc this is not biased low where the disc hangs over the edge of a file. Where there are too few for a
-    hull, it is the count (at least 1) over the disc's area.
+    The sources within reach of the centre of each position's HEALPix cell are wrapped in their convex hull,
+    and those inside are divided by its area. Given the hull they are a fair Poisson sample, so unlike a
+    count in a disc this is not biased low where the disc hangs over the edge of a file. Where there are too
+    few for a hull, it is the count (at least 1) over the disc's area.
     """
     order, reach_deg = _order(reach_arcmin), reach_arcmin / 60
     cells, back = np.unique(healpix.nested_index(ra_deg, dec_deg, order), return_inverse=True)

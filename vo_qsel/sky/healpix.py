@@ -97,7 +97,7 @@ def _finest_indices(ra_deg: Floats, dec_deg: Floats, out: Integers) -> None:
                 x, y = side - 1 - y, side - 1 - x
             else:
                 face += 8
-        out[row] = _index(face, x, y, np.int64(MAX_ORDER))
+        out[row] = _index(face, x, y, MAX_ORDER)
 
 
 def nested_index(ra_deg: ArrayLike, dec_deg: ArrayLike, order: int = MAX_ORDER) -> Integers:
@@ -194,7 +194,7 @@ def _neighbourhoods(nested: Integers, order: int, out: Integers) -> None:
 
 
 def neighbourhoods(nested: ArrayLike, order: int) -> Integers:
-    """For each cell, itself and the eight around it, shape (n, 9). Where there are only seven, one repeats."""
+    """For each cell, itself and the eight around it, shape (n, 9). If there are only seven, one repeats."""
     cells = frozen(nested, np.int64)
     out = np.empty((len(cells), 9), np.int64)
     _neighbourhoods(cells, int(order), out)

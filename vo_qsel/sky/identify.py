@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,8 @@ _SHIFT_IN_RADII = 10
 _UNSTATED = Defaults()
 
 
-class Identification(NamedTuple):
+@dataclass(frozen=True)
+class Identification:
     """One entry for each primary row."""
 
     index: Integers
@@ -113,7 +114,7 @@ def identify(
 
 
 def shifted(ra: Floats, dec: Floats, radius_arcsec: float) -> Iterator[tuple[Floats, Floats]]:
-    """Two copies of the positions, ten radii to the north and to the south: clear of their own counterparts."""
+    """Two copies of the positions, ten radii north and south: clear of their own counterparts."""
     shift_deg = min(_SHIFT_IN_RADII * radius_arcsec / ARCSEC_PER_DEG, 90)
     for pole in (90, -90):
         new_ra, new_dec = ra, dec + math.copysign(shift_deg, pole)
@@ -137,7 +138,7 @@ def false_match_rate(n_rows: int, n_matched: int, n_by_chance: float) -> float:
     """The share of matches that are rows with no counterpart beside an unrelated source; 0 if none matched.
 
     The three counts add over tiles. Only a row without a true counterpart can be matched by chance, and for
-    each such row that stayed unmatched, ``c / (1 - c)`` did not, where c is the shifted rows' rate of matching.
+    each such row that stayed unmatched, ``c / (1 - c)`` did not, where c is the rate when shifted.
     """
     if not n_matched:
         return 0.0

@@ -28,7 +28,7 @@ def side_by_side(
     left_has_position: Mask,
     motion_unknown: Mask | None,
 ) -> pa.Table:
-    """A row for each pair, which come in left order, and in a left join one for each left row that is in none."""
+    """A row for each pair (they come in left order) and, in a left join, for each unmatched left row."""
     left_rows, right_rows = pairs.left, pa.array(pairs.right)
     columns = {
         name: pa.array(values) for name, values in {"sep_arcsec": pairs.sep_arcsec, **pair_columns}.items()

@@ -18,7 +18,7 @@ _LEAST_VARIANCE_ARCSEC2 = 1e-12
 
 
 class Offsets(NamedTuple):
-    """Each pair's separation, and its covariance along and across the line that joins it (arcsec, squared)."""
+    """Each pair's separation, and its covariance along and across the line that joins it (arcsec²)."""
 
     sep_arcsec: Floats
     along: Floats

@@ -35,7 +35,7 @@ from vo_qsel.sky.sphere import (
 
 MAX_RADIUS_ARCSEC = 180 * ARCSEC_PER_DEG
 MAX_PAIRS = 50_000_000
-"""The most pairs that are held at once, or `MAX_PAIRS_PER_ROW` for each row of both tables if that is more."""
+"""The most pairs held at once, or `MAX_PAIRS_PER_ROW` for each row of both tables if that is more."""
 MAX_PAIRS_PER_ROW = 10
 
 _CROWDED_ROWS = 32
@@ -48,13 +48,12 @@ class Pairs(NamedTuple):
     right: Integers
     sep_arcsec: Floats
 
-    def take(self, which: Integers | Mask) -> "Pairs":
+    def take(self, which: Integers | Mask | slice) -> "Pairs":
         return Pairs(self.left[which], self.right[which], self.sep_arcsec[which])
 
     def thinned(self, keep: Mask) -> "Pairs":
         """`take`, but in place, which spares the time to map new memory. These pairs are spent."""
-        count = _close_gaps(self, keep)
-        return Pairs(*(column[:count] for column in self))
+        return self.take(slice(_close_gaps(self, keep)))
 
     def swapped(self) -> "Pairs":
         return Pairs(self.right, self.left, self.sep_arcsec)
@@ -93,7 +92,8 @@ def coordinates(ra_deg: ArrayLike, dec_deg: ArrayLike) -> tuple[Floats, Floats]:
 def check_radius(radius_arcsec: float) -> None:
     if not 0 <= radius_arcsec <= MAX_RADIUS_ARCSEC:
         raise InputError(
-            f"The radius is {radius_arcsec:g} arcsec, but must be between 0 and {MAX_RADIUS_ARCSEC:g} (180 degrees)."
+            f"The radius is {radius_arcsec:g} arcsec, but must be "
+            f"between 0 and {MAX_RADIUS_ARCSEC:g} (180 degrees)."
         )
 
 
@@ -182,7 +182,7 @@ class Neighbours:
         counts: list[int] = []
 
         def search(rows: slice) -> list[Pairs]:
-            parts = []
+            parts: list[Pairs] = []
             while not parts or rows.start < rows.stop:
                 self._check_count(sum(counts), limit)
                 part, next_row = self._search(ra, dec, rows, self.n_rows, 2 * CHUNK_ROWS)
@@ -196,7 +196,7 @@ class Neighbours:
         return joined([part for parts in found for part in parts])
 
     def surely_more_than(self, ra: Floats, dec: Floats, pairs_per_row: float) -> bool:
-        """Whether a quick sample of the rows has more pairs than this. A few crowded rows cannot make it so."""
+        """Whether a sample of the rows has more pairs than this. A few crowded rows cannot make it so."""
         n_sampled = min(max(len(ra) // 64, 8 * _CROWDED_ROWS), 1024, len(ra))
         enough = math.ceil(pairs_per_row * n_sampled)
         most = min(math.ceil(enough / _CROWDED_ROWS), self.n_rows)
@@ -214,13 +214,13 @@ class Neighbours:
             )
             if next_row > rows.start:
                 break
-        return Pairs(
-            *(column[:count] if 4 * count > size else column[:count].copy() for column in out)
-        ), next_row
+        # Where little of the room was used, a copy lets the rest go.
+        return out.take(slice(count) if 4 * count > size else np.arange(count)), next_row
 
     def _check_count(self, n_pairs: float, limit: int) -> None:
         if n_pairs > limit:
             raise LimitError(
-                f"More than {limit:,} pairs lie within {self.radius_deg * ARCSEC_PER_DEG:g} arcsec, which is the "
-                "limit. Use a smaller radius, or remove rows that share a placeholder position such as 0, 0."
+                f"More than {limit:,} pairs lie within {self.radius_deg * ARCSEC_PER_DEG:g} arcsec, which "
+                "is the limit. Use a smaller radius, or remove rows that share a placeholder position "
+                "such as 0, 0."
             )

@@ -17,7 +17,10 @@ def whole_sky() -> Ranges:
 
 def merged(starts: Integers, stops: Integers) -> Ranges:
     """The union of ranges that come in any order and may overlap."""
-    starts, stops = np.sort(starts, axis=None), np.sort(stops, axis=None)
+    return _merged_in_order(np.sort(starts, axis=None), np.sort(stops, axis=None))
+
+
+def _merged_in_order(starts: Integers, stops: Integers) -> Ranges:
     gaps = np.ones(len(starts) + 1, bool)
     gaps[1:-1] = starts[1:] > stops[:-1]
     return np.column_stack([starts[gaps[:-1]], stops[gaps[1:]]])
@@ -41,12 +44,13 @@ def consecutive(starts: Integers, stops: Integers) -> Integers:
 
 
 def of_cells(cells: Integers, order: int) -> Ranges:
-    return merged(cells << shift_to(order), cells + 1 << shift_to(order))
+    cells = np.sort(cells, axis=None)
+    return _merged_in_order(cells, cells + 1) << shift_to(order)
 
 
 def _spans(ranges: Ranges, order: int) -> Ranges:
     """The ranges rounded outwards to whole cells, and counted in those cells."""
-    return merged(ranges[:, 0] >> shift_to(order), (ranges[:, 1] - 1 >> shift_to(order)) + 1)
+    return _merged_in_order(ranges[:, 0] >> shift_to(order), (ranges[:, 1] - 1 >> shift_to(order)) + 1)
 
 
 def cells_touched(ranges: Ranges, order: int) -> Integers:

@@ -27,7 +27,7 @@ class Region(ABC):
 
     @abstractmethod
     def index_ranges(self, margin_deg: float = 0.0) -> Ranges:
-        """Half-open ranges of order-29 nested indices that cover the region and its margin, and a bit more."""
+        """Half-open ranges of order-29 nested indices that cover the region and its margin, loosely."""
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -149,7 +149,8 @@ class Cone(Region):
 class Box(Region):
     """All between two meridians and two parallels.
 
-    It runs east from ``ra_min`` to ``ra_max``, so 350 to 10 (or -10 to 10) crosses RA 0, and 0 to 360 is a ring.
+    It runs east from ``ra_min`` to ``ra_max``, so 350 to 10 (or -10 to 10) crosses RA 0, and 0 to 360 is a
+    ring.
     """
 
     ra_min: float
@@ -169,7 +170,8 @@ class Box(Region):
             )
         if self.width_deg == 0:
             raise InputError(
-                f"The box from RA {self.ra_min:g} to {self.ra_max:g} has no width. For every RA, give 0 and 360."
+                f"The box from RA {self.ra_min:g} to {self.ra_max:g} has no width. "
+                "For every RA, give 0 and 360."
             )
 
     @property
@@ -233,7 +235,8 @@ class Box(Region):
         return {"kind": "box", **asdict(self)}
 
     def __str__(self) -> str:
-        return f"box of RA {self.ra_min:.9g} to {self.ra_max:.9g}, Dec {self.dec_min:+.9g} to {self.dec_max:+.9g}"
+        ra_range = f"{self.ra_min:.9g} to {self.ra_max:.9g}"
+        return f"box of RA {ra_range}, Dec {self.dec_min:+.9g} to {self.dec_max:+.9g}"
 
 
 class Moc(Region):
@@ -295,7 +298,7 @@ class Moc(Region):
 
 
 class Patches(Region):
-    """Discs of one radius around a table's positions. ``ra`` and ``dec`` hold the usable ones, in sky order."""
+    """Discs of one radius around a table's positions. ``ra`` and ``dec`` are the usable ones, sorted."""
 
     def __init__(self, ra: ArrayLike, dec: ArrayLike, radius_deg: float) -> None:
         _require(radius_deg, 0, 180, "The radius around each position")

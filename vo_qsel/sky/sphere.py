@@ -13,7 +13,7 @@ Mask = NDArray[np.bool_]
 SKY_DEG2 = 4 * math.pi * math.degrees(1) ** 2
 ARCSEC_PER_DEG = 3600.0
 ROUNDING_DEG = 1e-13
-"""Two of a double's last steps at RA 360. What is typed as exactly on an edge must not fall out by rounding."""
+"""Two of a double's last steps at RA 360. What is typed as on an edge must not fall out by rounding."""
 
 # The Galactic frame as seen from FK5 J2000, which is within 0.03 arcsec of ICRS.
 _GALACTIC_POLE_RA_DEG = 192.8594812065348
@@ -153,7 +153,7 @@ def offset(
 def moved(
     ra_deg: ArrayLike, dec_deg: ArrayLike, pmra_mas_yr: ArrayLike, pmdec_mas_yr: ArrayLike, years: ArrayLike
 ) -> tuple[Floats, Floats]:
-    """Positions after ``years`` of proper motion (``pmra`` includes cos dec). NaN motion or time stays put."""
+    """Positions after ``years`` of proper motion (pmra includes cos dec). NaN motion or time stays put."""
     east, north = (np.multiply(rate, years, dtype=np.float64) / 1000 for rate in (pmra_mas_yr, pmdec_mas_yr))
     moves = np.isfinite(east) & np.isfinite(north) & ((east != 0) | (north != 0))
     ra, dec = offset(ra_deg, dec_deg, np.where(moves, east, 0), np.where(moves, north, 0))
