@@ -132,6 +132,7 @@ def test_a_row_of_units_gives_the_units():
         (b"n,note\n" + b"1,a\n" * 200 + "2,café\n".encode("latin-1"), "not UTF-8 text, near .*caf"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         (b"PK\x03\x04", "spreadsheet"),
+        (CLEAN.encode() + b"\n#INFO\tWarning=truncated result (maxtup=2)\n", "rows are missing"),
         (b"|  a|  b|\n   1   5\n   2", "cut short"),
         (b'[{"ra": 1}]', "JSON"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),

@@ -9,16 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-
-ARROW_TYPES = {
-    "boolean": pa.bool_(),
-    "short": pa.int16(),
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "char": pa.string(),
-}
+from vo_qsel.tables.votable_types import ARROW_TYPES
 
 
 @cache

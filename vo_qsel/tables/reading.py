@@ -22,6 +22,7 @@ MAX_UNPACKED_BYTES = 1 << 30
 _FITS, _PARQUET, _GZIP = b"SIMPLE  =", b"PAR1", b"\x1f\x8b"
 _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<[?!A-Za-z]|\xff\xfe<\0|\xfe\xff\0<")
 _ECSV = re.compile(rb"(\xef\xbb\xbf)?# %ECSV")
+_VIZIER_LIMIT = re.compile(rb"\n#INFO[^\n]*truncated result")
 _NOT_READ = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
@@ -118,6 +119,8 @@ def _parsed(data: Contents, max_bytes: int | None) -> pa.Table:
     from vo_qsel.tables.delimited import read_delimited
     from vo_qsel.tables.ipac import is_ipac, read_ipac
 
+    if _VIZIER_LIMIT.search(data[-4096:]):
+        _check_status("OVERFLOW", "")
     return read_ipac(data) if is_ipac(data) else read_delimited(data, max_bytes)
 
 
@@ -173,5 +176,5 @@ def _check_status(status: str, reason: str) -> None:
     if status.strip().upper() == "OVERFLOW":
         raise InputError(
             "the service cut it off at a row limit (OVERFLOW), so rows are missing. Query again with a "
-            "larger limit (MAXREC) or, to use just these rows, save them as CSV."
+            "larger limit (MAXREC) or, to use just these rows, save them as CSV from TOPCAT."
         )

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.votable_types import DATATYPES
+from vo_qsel.tables.votable_types import ARROW_TYPES
 
-_TYPES = {name.lower(): arrow_type for name, arrow_type in DATATYPES.items()} | {
+_TYPES = {name.lower(): arrow_type for name, arrow_type in ARROW_TYPES.items()} | {
     "unicodechar": pa.string(),
     "bit": pa.bool_(),
     "floatcomplex": pa.float32(),

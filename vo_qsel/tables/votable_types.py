@@ -6,7 +6,7 @@ from vo_qsel.tables.buffers import is_ascii
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.plain import element_type, fixed_shape, is_date, plain, plain_type
 
-DATATYPES = {
+ARROW_TYPES = {
     "boolean": pa.bool_(),
     "unsignedByte": pa.uint8(),
     "short": pa.int16(),
@@ -16,7 +16,7 @@ DATATYPES = {
     "double": pa.float64(),
     "char": pa.string(),
 }
-_NAMES = {arrow_type: name for name, arrow_type in DATATYPES.items()}
+_NAMES = {arrow_type: name for name, arrow_type in ARROW_TYPES.items()}
 _UNICODE_MARK = {b"datatype": b"unicodeChar"}
 
 
