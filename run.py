@@ -46,7 +46,7 @@ def main(arguments: "list[str]") -> int:
         os.chdir(ROOT)
     if os.name == "nt":
         return subprocess.call(command, env=environment)
-    os.execve(command[0], command, environment)
+    return os.execve(command[0], command, environment)
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def classify(
     prior: str | Path | None = None,
     z_range: tuple[float, float] | None = None,
     min_p: float = Cuts.min_p,
-    max_i: float | None = Cuts.max_i,
+    max_i: float = Cuts.max_i,
     keep_extended: bool = False,
     keep_flagged: bool = False,
 ) -> Table:

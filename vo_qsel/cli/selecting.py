@@ -106,6 +106,7 @@ def classify(
     from vo_qsel.models.registry import DEFAULT_MODEL, load_model
     from vo_qsel.selection.classify import BATCH_ROWS, Classification
     from vo_qsel.selection.cuts import Cuts, cuts_from
+    from vo_qsel.selection.scoring import caveats
     from vo_qsel.tables.reading import read_batches
     from vo_qsel.tables.writing import check_output, write_table
 
@@ -118,7 +119,7 @@ def classify(
     write_table(result.reader(), output)
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
-    for note in result.notes:
+    for note in [*result.notes, *caveats(scorer.name)]:
         click.echo(f"Note: {note}")
     click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
 

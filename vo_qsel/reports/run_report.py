@@ -111,7 +111,7 @@ def _selection_function(run: Run) -> Iterator[Block]:
         )
         return
     cuts = cuts_of(run)
-    known = completeness(cuts.min_p, None if cuts.max_i is None else (-np.inf, cuts.max_i))
+    known = completeness(cuts.min_p, (-np.inf, cuts.max_i))
     yield (
         f"The share of known quasars, none of them used in training, that are unflagged and reach p_qso = "
         f"{cuts.min_p:g} within the magnitude limit. They are scored as point sources, from SDSS colours alone, "
@@ -123,7 +123,7 @@ def _selection_function(run: Run) -> Iterator[Block]:
     if run.summary.model_version != SkyModel.load().version:
         yield "The run used another prior or an earlier sky model; these figures are for the one now installed."
     # Only the bins that the magnitude limit reaches.
-    n_bins = int(np.searchsorted(known.i_edges[:-1], cuts.max_i or np.inf))
+    n_bins = int(np.searchsorted(known.i_edges[:-1], cuts.max_i))
     known = Completeness(
         known.z_edges, known.i_edges[: n_bins + 1], known.kept[:, :n_bins], known.total[:, :n_bins]
     )

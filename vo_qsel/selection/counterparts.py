@@ -16,7 +16,7 @@ from vo_qsel.sky.coverage import surrounded
 from vo_qsel.sky.identify import identify, margin_arcsec
 from vo_qsel.sky.pairs import Neighbours
 from vo_qsel.sky.regions import AllSky, Moc, Region
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import ColumnInfo
 
@@ -62,7 +62,7 @@ class Counterparts:
             other_defaults=astrometric_defaults(survey),
         )
         unmatched = found.index < 0
-        status = self._coverage(floats(primary, "ra"), floats(primary, "dec"), nearby)
+        status = self._coverage(*ra_dec(primary), nearby)
         status[~unmatched] = Status.MATCHED
         outcome = {
             "sep": pa.array(found.sep_arcsec, mask=unmatched),
@@ -96,7 +96,7 @@ class Counterparts:
     ) -> NDArray[np.int8]:
         """What having no counterpart would mean at each position."""
         status = np.full(len(ra), Status.COVERAGE_UNKNOWN, np.int8)
-        others = floats(nearby, "ra"), floats(nearby, "dec")
+        others = ra_dec(nearby)
         if self.is_whole and self._footprint:
             status[:] = Status.NOT_DETECTED
         else:

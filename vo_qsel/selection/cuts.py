@@ -21,14 +21,14 @@ class Cuts:
     """The default is an unflagged source, not known to be extended, with i < 21 and ``p_qso`` ≥ 0.5."""
 
     min_p: float = 0.5
-    max_i: float | None = 21.0
+    max_i: float = 21.0
     keep_extended: bool = False
     keep_flagged: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_p <= 1:
             raise InputError(f"The least p_qso is {self.min_p:g}, but a probability lies between 0 and 1.")
-        if self.max_i is not None and not math.isfinite(self.max_i):
+        if not math.isfinite(self.max_i):
             raise InputError(f"The faintest i is {self.max_i}. Give a magnitude, such as 21.")
 
     def steps(self, scored: pa.Table) -> Iterator[tuple[str, NDArray[np.bool_]]]:
@@ -42,9 +42,8 @@ class Cuts:
         if not self.keep_extended:
             kept = kept & ~scored["is_extended"].fill_null(False).to_numpy()
             yield "not known to be extended", kept
-        if self.max_i is not None:
-            kept = kept & ~(i_or_nearest(scored) >= self.max_i)
-            yield f"brighter than i = {self.max_i:g}", kept
+        kept = kept & ~(i_or_nearest(scored) >= self.max_i)
+        yield f"brighter than i = {self.max_i:g}", kept
         yield f"candidates, with p_qso >= {self.min_p:g}", kept & (p_qso >= self.min_p)
 
     def passing(self, scored: pa.Table) -> NDArray[np.bool_]:

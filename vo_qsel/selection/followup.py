@@ -15,7 +15,7 @@ from vo_qsel.sky.matching import match
 from vo_qsel.store import observations
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
 
@@ -35,7 +35,7 @@ def load_results(
     log = read_log(table, run, radius_arcsec, columns or {}, labels or {})
     sources = run.rows(log.row_ids, ["ra", "dec"])
     entries = sorted(
-        zip(floats(sources, "ra"), floats(sources, "dec"), log.classes, log.redshifts, strict=True),
+        zip(*ra_dec(sources), log.classes, log.redshifts, strict=True),
         key=lambda entry: entry[:2],
     )
     before = observed(store, run, sources).to_pylist()
@@ -48,8 +48,7 @@ def load_results(
 def _latest(store: Store, run: Run, sources: pa.Table) -> pa.Table:
     """Each source's newest observation, or nulls. Those made through other runs count too."""
     known = observations.read(store, run.summary.simulated)
-    positions = (floats(table, name) for table in (sources, known) for name in ("ra", "dec"))
-    pairs = match(*positions, SAME_OBJECT_ARCSEC, "all")
+    pairs = match(*ra_dec(sources), *ra_dec(known), SAME_OBJECT_ARCSEC, "all")
     newest = np.full(len(sources), -1)
     np.maximum.at(newest, pairs.left, pairs.right)
     return known.take(pa.array(newest, mask=newest < 0))
@@ -107,6 +106,6 @@ class Outcome:
             names += [f"{survey.prefix}_{part}" for part in ("status", "sep", "p_match")]
         kept = [name for name in dict.fromkeys(names) if name in self.rows.schema.names]
         own = TableInfo.of(self.run.table.schema).provenance
-        provenance = {key: own[key] for key in ("simulated", "software", "run") if key in own}
+        provenance = {key: value for key, value in own.items() if key in ("simulated", "software", "run")}
         info = TableInfo(f"{self.run.name}_labels", f"Follow-up of the run {self.run.name}", provenance)
         return self.rows.select(kept).replace_schema_metadata(info.metadata)

@@ -12,7 +12,7 @@ from vo_qsel.models.labels import BL_LAC, OTHER, QUASAR, STAR, spelt_label
 from vo_qsel.selection.designations import named_box
 from vo_qsel.sky.matching import match
 from vo_qsel.store.records import Run
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import Header, Pick, as_floats, as_text
 from vo_qsel.tables.positions import optional_positions
 
@@ -146,7 +146,7 @@ def _identify(
             "Give --column name=NAME, or --column ra=NAME --column dec=NAME."
         )
     sources = run.sources(["ra", "dec"])
-    ra, dec = floats(sources, "ra"), floats(sources, "dec")
+    ra, dec = ra_dec(sources)
     row_ids = np.full(len(table), -1)
     if positions:
         pairs = match(positions.ra_deg, positions.dec_deg, ra, dec, radius_arcsec, "best1")

@@ -31,14 +31,14 @@ from vo_qsel.selection.counterparts import (
 )
 from vo_qsel.selection.own_columns import layout, same_columns
 from vo_qsel.selection.recipe import Recipe
-from vo_qsel.selection.scoring import scored_columns
+from vo_qsel.selection.scoring import caveats, scored_columns
 from vo_qsel.selection.surveying import PRIMARY_SURVEY, asked_for, chosen_surveys, open_survey
 from vo_qsel.sky.astrometry import Defaults
 from vo_qsel.sky.healpix import nested_index
 from vo_qsel.sky.regions import Patches, Region
 from vo_qsel.sky.tiles import Tile, tiles
 from vo_qsel.store.parts import SKY_INDEX, storable
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
 
@@ -47,6 +47,7 @@ PIECE_ROWS = 250_000
 REMOTE_TILE_ORDER = 6
 """0.84 square degrees: about 25,000 SDSS sources, which an archive returns in one reply."""
 
+_FINEST_TILE_ORDER = 10  # 3.4′, already less than the margins
 _USERS_POSITIONS = Defaults(0.3, 2005.0)
 
 
@@ -63,7 +64,7 @@ class Plan(ABC):
     def __init__(self, recipe: Recipe, model: Model, surveys: Sequence[Survey]) -> None:
         self.recipe, self.model = recipe, model
         self.surveys = list(in_threads(lambda survey: open_survey(survey, recipe), surveys))
-        self.notes: list[str] = []
+        self.notes = caveats(model.name)
         self.taken: dict[str, dict[str, str]] = {}
         self.simulated = any(each.catalog.simulated for each in self.surveys)
 
@@ -133,11 +134,9 @@ class RegionPlan(Plan):
         counts = [each.catalog.count(tile) for each in self.surveys]
         if counts[0] == 0:
             return
-        if None in counts:
-            is_small = tile.order >= REMOTE_TILE_ORDER or tile.bounding_cone().radius_deg < 0.5
-        else:
-            is_small = True
-        if is_small and (max(count or 0 for count in counts) <= PIECE_ROWS or tile.order >= 10):
+        too_wide = None in counts and tile.order < REMOTE_TILE_ORDER and tile.bounding_cone().radius_deg > 0.5
+        too_full = max(count or 0 for count in counts) > PIECE_ROWS and tile.order < _FINEST_TILE_ORDER
+        if not (too_wide or too_full):
             yield tile
         else:
             for child in tile.split():
@@ -149,13 +148,13 @@ class RegionPlan(Plan):
         margins = [repeats.MARGIN_ARCSEC, *(each.margin_arcsec(False) for each in others)]
         detections, *nearby = self._fetch(piece, margins, progress)
         objects = repeats.one_for_each_object(detections)
-        ra, dec = floats(objects, "ra"), floats(objects, "dec")
+        ra, dec = ra_dec(objects)
         rows = np.flatnonzero(piece.contains(ra, dec))
         sky_index = nested_index(ra[rows], dec[rows])
         order = _sky_order(sky_index, objects, rows)
         tally = Counter(
             {
-                "SDSS rows": int(piece.contains(floats(detections, "ra"), floats(detections, "dec")).sum()),
+                "SDSS rows": int(piece.contains(*ra_dec(detections)).sum()),
                 "sources, with repeat detections set aside": len(rows),
             }
         )
@@ -173,9 +172,10 @@ class TablePlan(Plan):
         self._own = storable(table)
         self._sources, taken, notes = recognise(table, overrides_for(None, recipe.columns))
         super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)))
-        self.taken["table"], self.notes = taken, notes
+        self.taken["table"] = taken
+        self.notes += notes
         self.simulated |= "simulated" in TableInfo.of(table.schema).provenance
-        self._sky_index = nested_index(floats(self._sources, "ra"), floats(self._sources, "dec"))
+        self._sky_index = nested_index(*ra_dec(self._sources))
         self._order = np.argsort(self._sky_index, kind="stable")
         self._same = same_columns(self._own, self._sources)
 
@@ -214,7 +214,7 @@ class TablePlan(Plan):
         rows = self._order[piece]
         primary = side_by_side(self._sources.take(rows), declared_table({"input_row": rows}))
         margins = [each.margin_arcsec("pmra" in primary.schema.names) for each in self.surveys]
-        around = Patches(floats(primary, "ra"), floats(primary, "dec"), 0.0)
+        around = Patches(*ra_dec(primary), 0.0)
         nearby = [
             (each, repeats.one_for_each_object(found) if each.survey.name == PRIMARY_SURVEY else found)
             for each, found in zip(self.surveys, self._fetch(around, margins, progress), strict=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from vo_qsel.models.photometry import GALAXY_TYPE, STAR_TYPE
 from vo_qsel.sky.repeats import group_labels
 from vo_qsel.sky.sphere import unit_vectors
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 
 SAME_OBJECT_ARCSEC = 1.0
@@ -28,7 +28,7 @@ def one_for_each_object(detections: pa.Table) -> pa.Table:
         detections = detections.filter((mode == 1) | np.isnan(mode))
         if not np.isnan(mode).any():
             return _single(detections)
-    labels = group_labels(floats(detections, "ra"), floats(detections, "dec"), SAME_OBJECT_ARCSEC)
+    labels = group_labels(*ra_dec(detections), SAME_OBJECT_ARCSEC)
     primary = floats(detections, "sdss_mode", np.float32) == 1
     settled = np.bincount(labels, primary)[labels] > 0
     repeated = np.bincount(labels)[labels] > 1
@@ -45,7 +45,7 @@ def _single(detections: pa.Table) -> pa.Table:
 
 def _merged(detections: pa.Table, labels: NDArray[np.integer]) -> pa.Table:
     # An order that the values alone decide, with a clean detection first: it lends its id and flags.
-    ra, dec = floats(detections, "ra"), floats(detections, "dec")
+    ra, dec = ra_dec(detections)
     unclean = floats(detections, "sdss_clean", np.float32) == 0
     keys = {"label": labels, "unclean": unclean, "dec": dec, "ra": ra}
     if "sdss_id" in detections.schema.names:

@@ -12,7 +12,7 @@ from vo_qsel.selection.recipe import Recipe
 from vo_qsel.sky.matching import match
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
 
@@ -75,8 +75,7 @@ def _compare(old: pa.Table, new: pa.Table) -> str:
             floats(old, "input_row"), floats(new, "input_row"), return_indices=True
         )
     else:
-        positions = (floats(table, name) for table in (old, new) for name in ("ra", "dec"))
-        left, right, _ = match(*positions, _SAME_SOURCE_ARCSEC, "best")
+        left, right, _ = match(*ra_dec(old), *ra_dec(new), _SAME_SOURCE_ARCSEC, "best")
     moved = np.abs(floats(old, "p_qso")[left] - floats(new, "p_qso")[right]).max(initial=0)
     if len(left) == len(old) == len(new) and moved < 1e-6:
         return f"The list is the same as before: {len(new):,} candidates."

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from vo_qsel.models.interface import Flag, Model
 from vo_qsel.models.photometry import BANDS, extendedness, optical, reddening
+from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.tables.arrays import floats, side_by_side
 from vo_qsel.tables.declared import declared_table
@@ -35,6 +36,15 @@ def scored_columns(
     no_redshift = declared_table({"z_phot": pa.nulls(len(sources))})
     first = side_by_side(scores.columns.select(["p_qso"]), verdict, described.select(["qsel_flags"]))
     return side_by_side(first, scores.columns, no_redshift, described, ebv)
+
+
+def caveats(model_name: str) -> list[str]:
+    if model_name == DEFAULT_MODEL:
+        return []
+    return [
+        f"The p_qso of {model_name!r} holds for the class mix of its training rows. On the sky, where quasars "
+        "are rare, far fewer of its candidates may be quasars."
+    ]
 
 
 def _position_flags(sources: pa.Table) -> NDArray[np.uint8]:

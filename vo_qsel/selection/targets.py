@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from vo_qsel.errors import InputError, ModelError
 from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.parallel import over_rows
-from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_of, i_or_nearest, ranked
+from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_from, cuts_of, i_or_nearest, ranked
 from vo_qsel.selection.designations import designation
 from vo_qsel.selection.followup import observed
 from vo_qsel.selection.forecast import Yield, expected_yield
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
+from vo_qsel.selection.scoring import caveats
 from vo_qsel.selection.visibility import Night, evening_from, site_from
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
 
@@ -115,7 +116,7 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
         notes.append(f"The budget is {goal.budget:,}, but only {n_targets:,} sources can be targets.")
     if goal.control:
         notes.append(f"{len(control):,} more, drawn at random from below the cut, are marked is_control.")
-    ra, dec = floats(rows, "ra"), floats(rows, "dec")
+    ra, dec = ra_dec(rows)
     added = {
         "name": pa.array(map(designation, ra.tolist(), dec.tolist()), pa.string()),
         "priority": np.arange(1, len(rows) + 1),
@@ -139,12 +140,12 @@ def _eligible(store: Store, run: Run, goal: Goal, night: Night | None) -> tuple[
     """The sources that pass the run's cuts at any ``p_qso`` and are worth observing, best first."""
     if goal.min_hours and not night:
         raise InputError("A least number of hours needs a site and a night.")
-    cuts = replace(cuts_of(run), min_p=0.0, **({"max_i": goal.i_range[1]} if goal.i_range else {}))
+    cuts = cuts_from(cuts_of(run), min_p=0.0, max_i=goal.i_range[1] if goal.i_range else None)
     spectra = [name for name in _SPECTRUM_COLUMNS if name in run.table.schema.names]
     pool = ranked(run, cuts, ["row_id", "ra", "dec", *CUT_COLUMNS, *spectra])
     if goal.i_range:
         pool = pool.filter(i_or_nearest(pool) >= goal.i_range[0])
-    ra, dec = floats(pool, "ra"), floats(pool, "dec")
+    ra, dec = ra_dec(pool)
     left_out = {"have no position": np.isnan(ra)}
     if not goal.include_known:
         has_spectrum = np.any(
@@ -198,12 +199,7 @@ def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: 
         f"Purity {quasars.mean / len(targets):.0%}; completeness {quasars.mean / (in_pool or 1):.0%} of the "
         f"{in_pool:,.1f} expected among all that could be targets."
     )
-    if run.summary.model != DEFAULT_MODEL:
-        forecast += (
-            f" The probabilities of {run.summary.model!r} hold for the class mix of its training rows: "
-            "on the sky, the yield may be many times lower."
-        )
-    return forecast
+    return " ".join([forecast, *caveats(run.summary.model)])
 
 
 def _night_note(night: Night, hours: NDArray[np.floating]) -> str:

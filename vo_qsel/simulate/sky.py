@@ -17,7 +17,7 @@ from vo_qsel.models.sky_model import SkyModel
 from vo_qsel.models.sky_sample import sample
 from vo_qsel.sky import sphere
 from vo_qsel.sky.regions import Cone
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import SIMULATED, TableInfo
 from vo_qsel.tables.writing import write_table
@@ -107,7 +107,7 @@ def _catalog(survey: Survey, objects: pa.Table, cone: Cone, rng: np.random.Gener
         + rng.normal(0, survey.position_error_arcsec, len(seen))
         for motion in ("pmra", "pmdec")
     )
-    ra, dec = sphere.offset(floats(seen, "ra"), floats(seen, "dec"), east, north)
+    ra, dec = sphere.offset(*ra_dec(seen), east, north)
     ra[len(seen) - n_unrelated :], dec[len(seen) - n_unrelated :] = scattered(cone, n_unrelated, rng)
 
     added = {"ra": ra, "dec": dec}

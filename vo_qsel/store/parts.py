@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.buffers import without_nan
@@ -23,15 +25,15 @@ def storable(table: pa.Table) -> pa.Table:
     if SKY_INDEX in table.schema.names:
         raise InputError(f"The store keeps the column name {SKY_INDEX!r} for itself. Rename that column.")
     for number, field in enumerate(table.schema):
-        if not is_date(field.type) and (target := plain_type(field.type)) != field.type:
-            table = table.set_column(number, field.with_type(target), plain(table[number], target))
+        if not is_date(field.type):
+            # To DuckDB a NaN is a number, and greater than any other.
+            column = without_nan(plain(table[number], plain_type(field.type)))
+            table = table.set_column(number, field.with_type(column.type), column)
     return mark_unicode(table)
 
 
 def write_part(table: pa.Table, path: Path) -> None:
     """Write one file, and give it its name only once it is safely on disk."""
-    # To DuckDB a NaN is a number, and greater than any other.
-    table = pa.Table.from_arrays([without_nan(column) for column in table.columns], schema=table.schema)
     text = [field.name for field in table.schema if pa.types.is_string(field.type)]
     # Floats hardly compress, and statistics cost time: keep both for the columns where they pay.
     compression = {
@@ -57,11 +59,19 @@ def read_part(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         return file.read(columns)
 
 
-def read_batches(paths: Sequence[Path], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_batches(
+    paths: Sequence[Path], columns: Sequence[str], rows: NDArray[np.int64] | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Every row, or those at the rising places ``rows``. Row groups that hold none of them are not read."""
+    end = 0
     for path in paths:
         with pq.ParquetFile(path) as file:
             for group in range(file.num_row_groups):
-                yield from file.read_row_group(group, columns).select(columns).to_batches()
+                start, end = end, end + file.metadata.row_group(group).num_rows
+                wanted = None if rows is None else rows[slice(*np.searchsorted(rows, [start, end]))] - start
+                if wanted is None or len(wanted):
+                    found = file.read_row_group(group, columns).select(columns)
+                    yield from (found if wanted is None else found.take(wanted)).to_batches()
 
 
 def sync_folder(folder: Path) -> None:

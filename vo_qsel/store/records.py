@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from vo_qsel.errors import StoreError
+from vo_qsel.errors import InputError, StoreError
 from vo_qsel.store.parts import read_batches
 from vo_qsel.tables.metadata import TableInfo
 
@@ -39,15 +39,21 @@ class StoredTable:
     def description(self) -> str:
         return TableInfo.of(self.schema).description
 
-    def reader(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
-        """Every row in stored order, in bounded memory."""
+    def reader(
+        self, columns: Sequence[str] | None = None, rows: NDArray[np.int64] | None = None
+    ) -> pa.RecordBatchReader:
+        """Every row, or those at some rising places, in stored order and in bounded memory."""
         names = columns or self.schema.names
+        if unknown := [name for name in names if name not in self.schema.names]:
+            raise InputError(
+                f"{self.qualified_name} has no column {unknown[0]!r}. Its columns are: {', '.join(self.schema.names)}."
+            )
         schema = pa.schema([self.schema.field(name) for name in names], self.schema.metadata)
-        return pa.RecordBatchReader.from_batches(schema, self._batches(schema))
+        return pa.RecordBatchReader.from_batches(schema, self._batches(schema, rows))
 
-    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def _batches(self, schema: pa.Schema, rows: NDArray[np.int64] | None) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in read_batches(self.files, schema.names):
+            for batch in read_batches(self.files, schema.names, rows):
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
         except (OSError, pa.ArrowInvalid) as error:
             raise StoreError(
@@ -99,14 +105,7 @@ class Run:
     def rows(self, row_ids: ArrayLike, columns: Sequence[str] | None = None) -> pa.Table:
         """Some sources, in the order asked for."""
         wanted, places = np.unique(np.asarray(row_ids, np.int64), return_inverse=True)
-        reader, first, found = self.table.reader(columns), 0, []
-        for batch in reader:
-            start, stop = np.searchsorted(wanted, [first, first + len(batch)])
-            found.append(batch.take(wanted[start:stop] - first))
-            first += len(batch)
-            if stop == len(wanted):
-                break
-        return pa.Table.from_batches(found, reader.schema).take(places)
+        return self.table.reader(columns, wanted).read_all().take(places)
 
     def candidates(self) -> pa.Table:
         """The candidates, best first."""

@@ -144,7 +144,7 @@ class Store:
             folder.with_suffix(".lock").unlink(missing_ok=True)
 
     def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> Path:
-        """Make a draft visible, all at once, and give its new place. A run has a summary; a published table has none."""
+        """Make a draft visible, all at once, and give its new place. Only a run has a summary."""
         record = {
             "files": [file.name for file in table.files],
             "n_rows": table.n_rows,

@@ -20,3 +20,8 @@ def side_by_side(*tables: pa.Table) -> pa.Table:
             columns.setdefault(field.name, (field, values))
     fields, arrays = zip(*columns.values(), strict=True)
     return pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
+
+
+def ra_dec(table: pa.Table) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+    """Our ``ra`` and ``dec`` columns, in degrees."""
+    return floats(table, "ra"), floats(table, "dec")
