@@ -23,9 +23,15 @@ FIRST_LIMIT_MJY = 1.0
 _GALAXY_PSF_MINUS_MODEL = 1.0
 
 
-def light_lost_mag(is_psf: NDArray[np.bool_], extended: Floats) -> Floats:
+def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Floats) -> Floats:
     """How much brighter than its magnitudes a source is if it is a galaxy: a PSF takes in only the core."""
-    return np.float32(_GALAXY_PSF_MINUS_MODEL) * (is_psf & (extended != 0))
+    observed, dereddened = (
+        floats(sources, f"{prefix}psf_i", np.float32) - floats(sources, f"{prefix}model_i", np.float32)
+        for prefix in ("", "dered_")
+    )
+    measured = np.fmin(observed, dereddened)
+    lost = np.where(np.isnan(measured), _GALAXY_PSF_MINUS_MODEL, measured.clip(0, 3))
+    return lost * (is_psf & (extended != 0))
 
 
 def covariates(mag: Floats, lost_mag: Floats) -> Floats:

@@ -52,3 +52,19 @@ def ln_astrometry(sources: pa.Table, rows: NDArray[np.intp]) -> NDArray[np.float
 
     ln_p = np.nan_to_num(ln_motion) + np.nan_to_num(ln_parallax)
     return np.logaddexp(ln_p + np.log1p(-_SPURIOUS_SHARE), ln_p[1] + np.log(_SPURIOUS_SHARE))
+
+
+def draw_astrometry(
+    is_star: NDArray[np.bool_], gaia_g: NDArray[np.floating], rng: np.random.Generator
+) -> dict[str, NDArray[np.floating]]:
+    """Simulated Gaia columns, with errors like those of its third release."""
+    n_rows = len(is_star)
+    error = np.hypot(0.02, 0.5 * 10 ** (0.32 * (gaia_g - 20)))
+    nearness = np.minimum(np.sqrt(2 / rng.chisquare(2, n_rows)), 50)
+    true = {name: STAR_MOTION_MAS_YR * nearness * rng.standard_normal(n_rows) for name in ("pmra", "pmdec")}
+    true["parallax"] = STAR_PARALLAX_MAS[0] * nearness * rng.lognormal(0, 0.5, n_rows)
+    columns = {}
+    for name, values in true.items():
+        columns[name] = is_star * values + ERROR_INFLATION[0] * error * rng.standard_normal(n_rows)
+        columns[f"{name}_err"] = error
+    return columns

@@ -50,6 +50,16 @@ class InfraredColours(NamedTuple):
     scatter: NDArray[np.float64]
     """(classes, bands, bands): the scale matrix of the residuals."""
 
+    def draw(self, label: NDArray[np.intp], inputs: NDArray, rng: np.random.Generator) -> NDArray[np.float64]:
+        """(bands, rows): simulated colours of objects of the given classes and covariates."""
+        colours = np.empty((self.scatter.shape[1], len(label)))
+        for index, (coefficients, scatter) in enumerate(zip(*self, strict=True)):
+            rows = np.flatnonzero(label == index)
+            normal = np.linalg.cholesky(scatter) @ rng.standard_normal((len(scatter), len(rows)))
+            stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, len(rows)))
+            colours[:, rows] = coefficients @ inputs[:, rows] + normal * stretch
+        return colours
+
     def ln_likelihood(self, expected: NDArray[np.floating], seen: Infrared) -> NDArray[np.float64]:
         """Map expected magnitudes (classes, bands, rows) to (classes, rows), up to a constant for each row."""
         n_classes, n_bands, n_rows = expected.shape

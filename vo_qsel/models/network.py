@@ -5,7 +5,7 @@ the last axis throughout: each takes one SIMD lane and meets the same operations
 """
 
 from collections.abc import Mapping
-from itertools import count, takewhile
+from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,10 @@ class Network:
     """Dense layers with the activation ``x * clip(x / 4 + 1 / 2, 0, 1)`` between them."""
 
     def __init__(self, layers: list[Layer]) -> None:
+        if not layers or any(weights.shape[1:] != biases.shape for weights, biases in layers):
+            raise ValueError("a network needs layers with a bias for each output")
+        if any(len(after.weights) != len(before.biases) for before, after in pairwise(layers)):
+            raise ValueError("a network's layers do not fit together")
         self.layers = layers
         # The kernel takes four inputs and four outputs at a time, so every width is padded with zeros.
         widths = [len(layers[0].weights), *(len(layer.biases) for layer in layers)]
@@ -41,6 +45,8 @@ class Network:
 
     def __call__(self, inputs: NDArray[np.floating]) -> Floats:
         """Map (inputs, rows) to (outputs, rows)."""
+        if len(inputs) != len(self.layers[0].weights):
+            raise ValueError(f"the network takes {len(self.layers[0].weights)} inputs, not {len(inputs)}")
         outputs = np.empty((len(self.layers[-1].biases), inputs.shape[1]), np.float32)
         _forward(np.ascontiguousarray(inputs, np.float32), self._widths, self._weights, self._biases, outputs)
         return outputs

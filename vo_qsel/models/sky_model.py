@@ -102,7 +102,7 @@ class SkyModel:
     def _score(self, sources: pa.Table, z_range: tuple[float, float] | None) -> Scores:
         found, extended = corrected_optical(sources), extendedness(sources)
         reading = read_magnitudes(found.mag.T, found.err.T)
-        lost_mag = light_lost_mag(found.is_psf, extended)
+        lost_mag = light_lost_mag(sources, found.is_psf, extended)
         features, inputs = reading.features(), covariates(reading.mag, lost_mag)
         ln_prior, ln_p, flags = self._from_colours(reading, features, _latitude_deg(sources), lost_mag)
         flags[_marked_bad(sources)] |= np.uint8(Flag.BAD_PHOTOMETRY)

@@ -14,6 +14,8 @@ Z_CENTRES = np.expm1((np.arange(N_BINS) + 0.5) * BIN_WIDTH)
 
 SECOND_PEAK_SHARE = 0.1
 """The least probability that a second peak must hold."""
+_TAIL = 0.17
+"""Left out at each end of the interval. It is more than 0.16 because binning widens a narrow peak."""
 _REACH = 4
 """Bins either side of a peak that belong to it: 0.1 in ln(1 + z)."""
 
@@ -21,8 +23,8 @@ _REACH = 4
 def summarise(probabilities: Floats) -> Floats:
     """Map (bins, rows) to the best redshift, the ends of the 68% interval and the second peak (or NaN).
 
-    The best redshift is the one most likely to be within 0.1 (1 + z) of the truth. The interval runs from
-    the 16th to the 84th percentile, and is stretched in the rare case that the best lies outside.
+    The best redshift is the one most likely to be within 0.1 (1 + z) of the truth. The interval is the
+    central one, and is stretched in the rare case that the best lies outside.
     """
     in_bins = np.empty((4, probabilities.shape[1]), np.float32)
     _summarise(probabilities, in_bins)
@@ -47,15 +49,14 @@ def _summarise(probabilities: Floats, in_bins: Floats) -> None:
         for k in range(N_BINS):
             total += probabilities[k, row]
             below[_REACH + k + 1] = total
-            low += total < 0.16
-            high += total < 0.84
+            low += total < _TAIL
+            high += total < 1 - _TAIL
         for k in range(_REACH):
             below[_REACH + N_BINS + 1 + k] = total
-        # A window with soft shoulders and a slight crown, so that it centres itself on a narrow peak.
+        # The window has a slight crown, so that it centres itself on a narrow peak.
         for k in range(N_BINS + 1):
-            wide, narrower = below[k + 8] - below[k], below[k + 7] - below[k + 1]
-            core = below[k + 6] - below[k + 2] + below[k + 5] - below[k + 3]
-            held[k] = np.float32(0.7) * wide + np.float32(0.2) * narrower + np.float32(0.05) * core
+            crown = below[k + 6] - below[k + 2] + below[k + 5] - below[k + 3]
+            held[k] = np.float32(0.94) * (below[k + 2 * _REACH] - below[k]) + np.float32(0.03) * crown
         best, most = 1, held[1]
         for k in range(2, N_BINS):
             if held[k] > most:
@@ -69,7 +70,7 @@ def _summarise(probabilities: Floats, in_bins: Floats) -> None:
             rise, fall = held[peak] - held[peak - 1], held[peak] - held[peak + 1]
             shift = min(max(0.5 * (rise - fall) / (rise + fall + 1e-9), -0.5), 0.5)
             in_bins[slot, row] = peak + shift if peak else np.nan
-        in_bins[1, row] = min(low + (0.16 - below[_REACH + low]) / probabilities[low, row], in_bins[0, row])
+        in_bins[1, row] = min(low + (_TAIL - below[_REACH + low]) / probabilities[low, row], in_bins[0, row])
         in_bins[2, row] = max(
-            high + (0.84 - below[_REACH + high]) / probabilities[high, row], in_bins[0, row]
+            high + (1 - _TAIL - below[_REACH + high]) / probabilities[high, row], in_bins[0, row]
         )
