@@ -201,7 +201,7 @@ def _cones_per_second(server: Server) -> float:
 def ten_times_the_rows(ours: Server, peer: Server) -> None:
     """The same patch ten times as dense, and so cones of a tenth of the area, which hold as many rows."""
     with our_server(10 * N_ROWS) as large:
-        for name, count in (("first 100", 100), ("next 1000", 1000)):
+        for name, count in (("first 100", 100), ("next 500", 500)):
             at = centres(count, count)
             small_s, _ = timings(ours, Server.sync, [ours.cone_query(each) for each in at])
             large_s, _ = timings(

@@ -1,6 +1,7 @@
 """Time, size and disk limits, and clients that stall or leave."""
 
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,6 +9,7 @@ from itertools import count
 from urllib.parse import urlencode, urlsplit
 
 import pyarrow as pa
+import pytest
 import requests
 
 from tests.service.serving import (
@@ -19,6 +21,7 @@ from tests.service.serving import (
     photometry,
     query,
     rows,
+    server_process,
     serving,
     submit,
 )
@@ -106,6 +109,26 @@ def test_results_and_uploads_stay_under_the_disk_cap(stocked):
         requests.delete(kept)
         assert query(url, copies(10), MAXREC=10**7).status_code == 200
         eventually(lambda: not list(stocked.glob("jobs/spool/*")))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_disk_that_takes_no_more_fails_only_what_must_write(stocked):
+    import resource
+
+    def allow(n_bytes):
+        resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (n_bytes, resource.RLIM_INFINITY))
+
+    with server_process(stocked) as running:
+        kept = submit(running.url, ONE, PHASE="RUN")
+        finished(kept)
+        allow(1000)
+        refusals = [query(running.url, copies(10)), requests.post(f"{running.url}/tap/async")]
+        assert [refusal.status_code for refusal in refusals] == [503, 503]
+        assert "cannot write the result" in message(refusals[0])
+        assert len(rows(query(running.url, ONE))) == len(rows(requests.get(f"{kept}/results/result"))) == 1
+        allow(resource.RLIM_INFINITY)
+        assert finished(submit(running.url, ONE, PHASE="RUN"))["phase"] == "COMPLETED"
+    assert not list(stocked.glob("jobs/spool/*"))
 
 
 def test_more_slow_senders_than_threads_leave_room_for_queries(url):

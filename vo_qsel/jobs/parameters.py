@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from vo_qsel.errors import InputError
 
@@ -13,9 +13,16 @@ class Upload(NamedTuple):
     """A file that a client sent. ``filename`` is the client's own text, never a path here."""
 
     filename: str
-    read: Callable[[], bytes]
-    path: Path | None = None
-    """Where a job keeps it."""
+    source: IO[bytes] | Path
+    """The request's own stream, or the file in which a job keeps it."""
+
+    def read(self, most_bytes: int = -1) -> bytes:
+        """The file from its start."""
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                return file.read(most_bytes)
+        self.source.seek(0)
+        return self.source.read(most_bytes)
 
 
 class Parameters(dict[str, list[str]]):

@@ -28,7 +28,7 @@ HEARTBEAT_S = 1.0
 LEASE_S = 10.0
 """An executing job with no heartbeat for this long has lost its process."""
 SWEEP_S = 600.0
-INTERRUPTED = "The server stopped while this job was executing. Submit it again."
+INTERRUPTED = "The job was interrupted: its server stopped, or could not write to disk. Submit it again."
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,13 @@ class Task:
 class Work(Protocol):
     """One kind of job."""
 
-    workers: int
-    longest_s: int
+    @property
+    def workers(self) -> int:
+        """How many of these jobs one server process executes at once."""
+
+    @property
+    def longest_s(self) -> int:
+        """Their default and greatest time limit."""
 
     def check(self, parameters: Parameters, files: Mapping[str, Upload]) -> None:
         """Raise what can be seen at once, so that a mistake does not wait in the queue."""
@@ -112,9 +117,9 @@ class JobRunner:
 
     def add_inputs(self, job_id: str, parameters: Parameters, files: Mapping[str, Upload]) -> None:
         """Set parameters of a pending job. Uploads accumulate, as TAP asks; other values are replaced."""
-        contents = {part: upload.read() for part, upload in files.items()}
-        n_bytes = sum(map(len, contents.values())) + len(str(parameters))
         with self._editing:
+            contents = {part: upload.read() for part, upload in files.items()}
+            n_bytes = sum(map(len, contents.values())) + len(str(parameters))
             job = self._pending(job_id, "parameters")
             self._quota.check_disk(job.client, n_bytes)
             merged = job.parameters | parameters
@@ -183,7 +188,7 @@ class JobRunner:
 
     def _uploads(self, job: Job) -> dict[str, Upload]:
         paths = {part: self._upload_path(job.id, job.files, part) for part in job.files}
-        return {part: Upload(job.files[part], path.read_bytes, path) for part, path in paths.items()}
+        return {part: Upload(job.files[part], path) for part, path in paths.items()}
 
     def _upload_path(self, job_id: str, filenames: Mapping[str, str], part: str) -> Path:
         return self.records.folder(job_id) / f"upload-{list(filenames).index(part)}"

@@ -119,7 +119,9 @@ def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, A
     return {
         "cone": parameters.numbers("cone", "RA DEC RADIUS"),
         "box": parameters.numbers("box", "RA_MIN RA_MAX DEC_MIN DEC_MAX"),
-        "files": {name: {"filename": file.filename, "path": str(file.path)} for name, file in files.items()},
+        "files": {
+            name: {"filename": file.filename, "path": str(file.source)} for name, file in files.items()
+        },
         "name": (parameters.text("name") or "").strip() or None,
         "with_surveys": _words(parameters, "with"),
         "without_surveys": _words(parameters, "without"),

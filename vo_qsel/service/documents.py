@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from flask import Response
 from lxml import etree
@@ -25,7 +25,7 @@ NAMESPACES = {
 }
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 
 def element(tag: str, *children: Any, declare: str = "") -> Element:

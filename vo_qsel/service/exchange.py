@@ -33,23 +33,16 @@ _GZIP_CONTAINER = 31
 
 
 def request_parameters() -> Parameters:
-    _check_upload_size()
     return Parameters.of(chain(request.args.items(multi=True), request.form.items(multi=True)))
-
-
-def _check_upload_size() -> None:
-    if request.method == "POST":
-        files = [file for _, file in request.files.items(multi=True)]
-        n_bytes = sum(file.seek(0, os.SEEK_END) for file in files)
-        for file in files:
-            file.seek(0)
-        if n_bytes > current_service().settings.limits.upload_mb * MB:
-            raise RequestEntityTooLarge
 
 
 def request_files() -> dict[str, Upload]:
     # A form's file input that was left empty arrives with no file name.
-    return {part: Upload(file.filename, file.read) for part, file in request.files.items() if file.filename}
+    files = {part: file for part, file in request.files.items() if file.filename}
+    n_bytes = sum(file.stream.seek(0, os.SEEK_END) for file in files.values())
+    if n_bytes > current_service().settings.limits.upload_mb * MB:
+        raise RequestEntityTooLarge
+    return {part: Upload(str(file.filename), file.stream) for part, file in files.items()}
 
 
 def client_left() -> Callable[[], bool]:

@@ -1,5 +1,6 @@
 """The UWS 1.1 resources, the same for ``/tap/async`` and ``/select``."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from flask import Blueprint, Response, jsonify, redirect, request, url_for
@@ -25,7 +26,7 @@ _CONTROLS = {"phase", "action", "executionduration", "destruction"}
 def jobs_blueprint(name: str, kind: str, url_prefix: str, *, operator_only: bool) -> Blueprint:
     """The job list of one kind of job. Anyone who knows a job's id may read it."""
     blueprint = Blueprint(name, __name__, url_prefix=url_prefix)
-    routes = [
+    routes: list[tuple[str, str, Callable[..., AnyResponse]]] = [
         ("", "GET", jobs),
         ("", "POST", create),
         ("/<job_id>", "GET", job),

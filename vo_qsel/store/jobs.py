@@ -14,19 +14,22 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock
+
 from vo_qsel.errors import NotFoundError, StoreError
 
 FORMAT_VERSION = 1
 
 _SCHEMA = f"""
+PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS jobs (
+CREATE TABLE jobs (
     id TEXT PRIMARY KEY, kind TEXT, owner TEXT, client TEXT, phase TEXT, run_id TEXT,
     created REAL, started REAL, ended REAL, destruction REAL, duration_s INTEGER, n_bytes INTEGER,
     heartbeat REAL, error TEXT, progress TEXT, outcome TEXT, files TEXT, parameters TEXT
 );
-CREATE INDEX IF NOT EXISTS jobs_by_phase ON jobs (phase, client, n_bytes);
-CREATE INDEX IF NOT EXISTS jobs_by_destruction ON jobs (destruction);
+CREATE INDEX jobs_by_phase ON jobs (phase, client, n_bytes);
+CREATE INDEX jobs_by_destruction ON jobs (destruction);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -105,7 +108,9 @@ class JobStore:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folders.mkdir(exist_ok=True)
-            self._database = self._open()
+            # Servers often start together, and SQLite does not wait for its own lock to turn WAL on.
+            with FileLock(self.root / "jobs.lock"):
+                self._database = self._open()
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"Cannot open the job records in {self.root}: {error}.") from error
 
@@ -117,18 +122,9 @@ class JobStore:
         if version > FORMAT_VERSION:
             database.close()
             raise StoreError(f"The jobs in {self.root} were written by a newer vo-qsel. Upgrade this one.")
-        # Turning WAL on does not wait for a lock, and server processes often start at the same moment.
-        for attempts_left in reversed(range(100)):
-            try:
-                database.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError:
-                if not attempts_left:
-                    raise
-                time.sleep(0.02)
-        database.execute("PRAGMA synchronous = NORMAL")
         if version < FORMAT_VERSION:
             database.executescript(_SCHEMA)
+        database.execute("PRAGMA synchronous = NORMAL")
         return database
 
     def close(self) -> None:
@@ -169,8 +165,9 @@ class JobStore:
         return bool(self._rows(sql, [*_encoded(changes), job_id, *while_in]))
 
     def delete(self, job_id: str) -> None:
+        self.remove_files(job_id)  # First: on a full disk, this makes room to delete the record.
         self._rows("DELETE FROM jobs WHERE id = ?", (job_id,))
-        self.remove_files(job_id)
+        self.remove_files(job_id)  # The job may have just completed.
 
     def remove_files(self, job_id: str) -> None:
         # Windows keeps a file that is being sent; a later sweep takes it.
@@ -209,14 +206,11 @@ class JobStore:
         sql = "SELECT id FROM jobs WHERE phase = 'EXECUTING' AND heartbeat < ?"
         return [job_id for (job_id,) in self._rows(sql, (moment,))]
 
-    def expire(self) -> int:
-        """Delete the jobs whose destruction time has passed, and count them."""
+    def expire(self) -> None:
+        """Delete the jobs whose destruction time has passed."""
         # Read first: an idle server should not take the write lock.
-        expired = self._rows("SELECT id FROM jobs WHERE destruction <= ?", (time.time(),))
-        for (job_id,) in expired:
-            self.remove_files(job_id)  # Before the record, which a full disk could keep us from deleting.
+        for (job_id,) in self._rows("SELECT id FROM jobs WHERE destruction <= ?", (time.time(),)):
             self.delete(job_id)
-        return len(expired)
 
     def sweep(self) -> None:
         """Remove the folders of jobs that no longer exist, as a crash can leave."""
