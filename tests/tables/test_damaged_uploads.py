@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from tests.tables.samples import ALL, every_kind, written
 from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables import reading
 from vo_qsel.tables.reading import read_bytes
 
 ECSV = (
@@ -89,10 +88,9 @@ def parquet_of(table):
     ],
     ids=["gzip", "empty cells", "repeated number", "repeated text"],
 )
-def test_an_upload_cannot_unpack_without_end(make, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 4 << 20)
+def test_an_upload_cannot_unpack_without_end(make):
     with pytest.raises(LimitError, match="unpacks to more than 4 MB"):
-        read_bytes(make())
+        read_bytes(make(), max_bytes=4 << 20)
 
 
 @pytest.mark.parametrize(("stamp", "message"), [('{"version": 2}', "a newer vo-qsel"), ("[]", "damaged")])

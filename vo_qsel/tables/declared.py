@@ -28,7 +28,7 @@ def _fields(name: str, entry: dict[str, Any]) -> Iterator[pa.Field]:
 @cache
 def declared_fields() -> dict[str, pa.Field]:
     """Every shared column by name, in the order declared."""
-    fields = {}
+    fields: dict[str, pa.Field] = {}
     for file in _declarations():
         for name, entry in file.get("columns", {}).items():
             each = file["sets"][entry["each"]] if "each" in entry else [{}]

@@ -45,10 +45,16 @@ def read_table(source: str | Path) -> pa.Table:
         return _parsed(_contents(file), None)
 
 
-def read_bytes(data: bytes, filename: str = "") -> pa.Table:
-    """`read_table` for an upload, which may be hostile. The name serves only in messages."""
+def read_bytes(data: bytes, filename: str = "", *, max_bytes: int = MAX_UNPACKED_BYTES) -> pa.Table:
+    """`read_table` for an upload, which may be hostile. The name serves only in messages.
+
+    Raises
+    ------
+    LimitError
+        If it would unpack to more than ``max_bytes``.
+    """
     with reading(filename or "the table"):
-        return _parsed(data, MAX_UNPACKED_BYTES)
+        return _parsed(data, max_bytes)
 
 
 def read_batches(path: str | Path, batch_rows: int) -> pa.RecordBatchReader:
