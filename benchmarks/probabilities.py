@@ -42,7 +42,7 @@ print(time.perf_counter() - start)
 """
 
 
-def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set, in_process: bool) -> None:
+def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set, with_library: bool) -> None:
     """Time both on two FITS files of ID, RA, DEC and pos_err, and compare their pairs with ``truth``."""
     nway = shutil.which("nway.py")
     if not nway:
@@ -68,16 +68,16 @@ def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set,
             f"NWAY: {agreement(peers['A_ID'], peers['B_ID'], peers['p_any'] * peers['p_i'])}"
         )
         report(f"{work}, FITS to FITS", ours_s, "nway.py", peer_s, note)
-        if in_process:
+        ours_s = best_seconds(lambda: crossmatch(*tables, radius_arcsec=RADIUS_ARCSEC, probabilities=True))
+        if with_library:
             python = Path(nway).resolve().with_name("python")
             timing = [python, "-c", _TIME_NWAY, str(RADIUS_ARCSEC), str(COMPLETENESS), one, two]
             peer_s = float(
                 subprocess.run(timing, capture_output=True, text=True, check=True).stdout.split()[-1]
             )
-            ours_s = best_seconds(
-                lambda: crossmatch(*tables, radius_arcsec=RADIUS_ARCSEC, probabilities=True)
-            )
             report(f"{work}, in process", ours_s, "nwaylib.nway_match", peer_s)
+        else:
+            print(f"{work}: ours takes {ours_s:.3g} s in process")
 
 
 def pole() -> None:

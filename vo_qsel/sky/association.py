@@ -47,7 +47,10 @@ class _End:
         self.reach_arcmin = min(
             max(suitable_reach_arcmin(self.sky_indices), radius_arcsec / 20), MAX_REACH_ARCMIN
         )
-        self.density = local_density(self.ra[rows], self.dec[rows], self.ra, self.dec, self.reach_arcmin)
+
+    def density(self, pairs: Integers | slice) -> Floats:
+        rows = self.rows[pairs]
+        return local_density(self.ra[rows], self.dec[rows], self.ra, self.dec, self.reach_arcmin)
 
     def overlap(self, other: "_End") -> Mask:
         """The rows that lie where the other table has sources. Those elsewhere say nothing of the prior."""
@@ -81,7 +84,8 @@ def associate(
             view[0].sky_indices.sum(),
         ),  # The sum settles a draw, either way round.
     )
-    sample = _Sample(fit, own, other.density, inside, radius_arcsec)
+    density = other.density(slice(None))
+    sample = _Sample(fit, own, density, inside, radius_arcsec)
     likeliest = sample.best_systematic()
     if systematic_arcsec is not None:
         systematic = systematic_arcsec
@@ -102,13 +106,13 @@ def associate(
     if likeliest is not None and sample.best_fraction(likeliest)[0] < log_likelihood + _CLEARLY_BETTER:
         likeliest = None
     if len(views) == 1:
-        odds = likelihood.odds_alone(fit, other.density, fraction, radius_arcsec, systematic)
+        odds = likelihood.odds_alone(fit, density, fraction, radius_arcsec, systematic)
         p = likelihood.probabilities_alone(own.rows, odds)
     else:
         # With rivals for a source counted one by one, the field is only the sources that match nothing.
-        # The ratio of densities is taken over all pairs: cell by cell it is too noisy to subtract.
-        ratio = min(_rounded(own.density.sum() / other.density.sum()), 1) if len(own.rows) else 1
-        unmatched = other.density * (1 - fraction * ratio * fit.share_within(radius_arcsec, systematic))
+        # The ratio of densities is taken over the sample: cell by cell it is too noisy to subtract.
+        ratio = min(_rounded(own.density(sample.pairs).sum() / (sample.density.sum() or 1)), 1)
+        unmatched = density * (1 - fraction * ratio * fit.share_within(radius_arcsec, systematic))
         odds = likelihood.odds_alone(fit, unmatched, fraction, radius_arcsec, systematic)
         p = probabilities_one_to_one(one.rows, two.rows, odds)
     # Single precision hides the order of summation. Hopeless pairs, whose p may be 0, rank by their fit.
@@ -123,7 +127,7 @@ class _Sample:
     def __init__(self, fit: Offsets, own: _End, density: Floats, inside: Mask, radius_arcsec: float) -> None:
         every = max(len(own.rows) // _FITTED_PAIRS, 1)
         sampled = inside & ((own.sky_indices * 0x2545F4914F6CDD1D >> 32) % every == 0)
-        pairs = np.flatnonzero(sampled[own.rows])
+        self.pairs = pairs = np.flatnonzero(sampled[own.rows])
         self.fit, self.density, self.radius_arcsec = fit.take(pairs), density[pairs], radius_arcsec
         paired, self.rows = np.unique(own.rows[pairs], return_inverse=True)
         self.n_paired, self.n_unpaired = len(paired), int(sampled.sum()) - len(paired)

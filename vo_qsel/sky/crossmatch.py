@@ -17,7 +17,7 @@ from vo_qsel.sky.identify import chance_matches, check_fraction, false_match_rat
 from vo_qsel.sky.joining import JOINS, side_by_side
 from vo_qsel.sky.matching import check_find, match_sides
 from vo_qsel.sky.pairs import Neighbours, Pairs, check_radius
-from vo_qsel.sky.sphere import Mask
+from vo_qsel.sky.sphere import Floats, Mask
 from vo_qsel.tables.columns import Header
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
@@ -197,16 +197,16 @@ def _by_probability(
     met = meetings(one, two, radius_arcsec)
     found = associate(one, two, met, radius_arcsec, find, fraction, systematic_arcsec)
     chosen = choose(met.pairs, one.side, two.side, find, found.cost)
-    pairs = met.pairs.take(chosen)
+    pairs, p_match = met.pairs.take(chosen), found.p_match[chosen]
     own = met.pairs.right if find == "best2" else met.pairs.left
     better = found.better_systematic_arcsec
     return _Outcome(
         pairs,
-        columns={"p_match": found.p_match[chosen], "rivals": np.bincount(own)[own[chosen]] - 1},
+        columns={"p_match": p_match, "rivals": np.bincount(own)[own[chosen]] - 1},
         facts={
             "counterpart_fraction": f"{found.fraction:.9g}",
             "systematic_arcsec": f"{found.systematic_arcsec:g}",
-            "false_match_rate": f"{_false_share(one, two, pairs, radius_arcsec, find, found):.3g}",
+            "false_match_rate": f"{_false_share(one, two, pairs, p_match, radius_arcsec, find, found):.3g}",
             **({"better_systematic_arcsec": f"{better:g}"} if better else {}),
         },
         motion_unknown=met.motion_unknown[chosen] if one.has_motions or two.has_motions else None,
@@ -214,7 +214,13 @@ def _by_probability(
 
 
 def _false_share(
-    one: Astrometry, two: Astrometry, pairs: Pairs, radius_arcsec: float, find: str, found: Association
+    one: Astrometry,
+    two: Astrometry,
+    pairs: Pairs,
+    p_match: Floats,
+    radius_arcsec: float,
+    find: str,
+    found: Association,
 ) -> float:
     """The share of the chosen pairs that shifted positions say are there by chance."""
     inside = found.in_overlap
@@ -230,6 +236,6 @@ def _false_share(
         return min(float(by_chance) / len(pairs.left), 1.0)
     free_ra = two.ra.copy()
     if find == "best":  # A source that has its own partner is not there to be had by chance.
-        free_ra[pairs.right] = np.nan
+        free_ra[pairs.right[p_match > 0.5]] = np.nan
     chance = chance_matches(one.ra[inside], one.dec[inside], free_ra, two.dec, radius_arcsec)
     return false_match_rate(len(chance), len(pairs.left), chance.sum(dtype=float))
