@@ -4,6 +4,7 @@ NWAY needs pandas, so install ``nway`` in an environment of its own and put ``nw
 """
 
 import argparse
+import contextlib
 import shutil
 import subprocess
 import tempfile
@@ -52,7 +53,8 @@ def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set,
         likely = as_set(np.asarray(one)[p > 0.5], np.asarray(two)[p > 0.5])
         return f"{len(likely):,} above 0.5, with {len(likely & truth) / len(truth):.1%} of the reference"
 
-    with tempfile.TemporaryDirectory() as folder:
+    # NWAY caches its pairs in the working folder; a second run there would be timed without its search.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         one, two, ours, theirs = (Path(folder, f"{name}.fits") for name in ("A", "B", "ours", "theirs"))
         for path, table in zip((one, two), tables, strict=True):
             hdu = fits.table_to_hdu(Table({name: table[name].to_numpy() for name in table.schema.names}))
@@ -70,6 +72,7 @@ def beside_nway(work: str, tables: list[pa.Table], area_deg2: float, truth: set,
         report(f"{work}, FITS to FITS", ours_s, "nway.py", peer_s, note)
         ours_s = best_seconds(lambda: crossmatch(*tables, radius_arcsec=RADIUS_ARCSEC, probabilities=True))
         if with_library:
+            shutil.rmtree("cache", ignore_errors=True)
             python = Path(nway).resolve().with_name("python")
             timing = [python, "-c", _TIME_NWAY, str(RADIUS_ARCSEC), str(COMPLETENESS), one, two]
             peer_s = float(
