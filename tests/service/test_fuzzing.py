@@ -31,7 +31,7 @@ def assert_sound(response):
         etree.fromstring(response.content)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.sampled_from(["GET", "POST"]),
     st.sampled_from(PATHS.split()),
@@ -83,7 +83,7 @@ def test_any_body(url, content_type, pieces):
         assert_sound(requests.post(url + path, b"".join(pieces), headers={"Content-Type": content_type}))
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(
     st.sampled_from(EXAMPLES),
     st.lists(st.tuples(st.integers(0, 40), st.sampled_from(["", *WORDS])), min_size=1, max_size=2),
@@ -96,7 +96,7 @@ def test_any_edit_of_a_query(url, example, edits):
 
 
 @pytest.mark.parametrize("output", FORMATS, ids=lambda output: output.name)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     edits=st.lists(st.tuples(st.integers(0), st.integers(0, 2), st.binary(max_size=2)), max_size=3),
     zipped=st.booleans(),

@@ -1,5 +1,6 @@
 """Time, size and disk limits, and clients that stall or leave."""
 
+import gzip
 import socket
 import sys
 import time
@@ -93,6 +94,21 @@ def test_an_upload_past_the_limit_is_refused(stocked):
             response = query(url, "SELECT TOP 1 x FROM TAP_UPLOAD.t", files, UPLOAD="t,param:p")
             assert response.status_code == status
         assert "Uploads may total 1 MB" in message(response)
+
+
+def test_uploads_may_unpack_to_four_times_the_limit(stocked):
+    def counted(*sizes_mb):
+        files = {
+            f"t{n}": ("t.gz", gzip.compress(b"x\n" + b"1234567\n" * (mb * 125_000)))
+            for n, mb in enumerate(sizes_mb)
+        }
+        declared = [f"{name},param:{name}" for name in files]
+        return query(url, "SELECT COUNT(*) AS n FROM TAP_UPLOAD.t0", files, UPLOAD=declared)
+
+    with serving(stocked, limits=ServiceLimits(upload_mb=5)) as url:
+        assert rows(counted(9))["n"][0] == 1_125_000
+        assert "unpacks to more than" in message(counted(21))
+        assert "The upload 't2' cannot be used" in message(counted(9, 9, 9))
 
 
 def test_results_and_uploads_stay_under_the_disk_cap(stocked):

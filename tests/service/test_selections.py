@@ -71,9 +71,9 @@ def test_a_real_field_is_selected_and_served_at_once(home, shared_data):
 
 def test_an_uploaded_table_is_selected_and_its_upload_removed(home):
     with serving(home) as url:
-        job = finished(select(url, {"p": table_file()}, UPLOAD="table,param:p", MIN_P="", MAX_I="18.62"))
+        job = finished(select(url, {"p": table_file()}, UPLOAD="table,param:p", MIN_P="", MAX_I="18.6"))
         assert (job["error"], job["run"]) == (None, "run1")
-        assert len(rows(requests.get(f"{url}/runs/run1/candidates.vot"))) == 3
+        assert len(rows(requests.get(f"{url}/runs/run1/candidates.vot"))) == 2
     assert not list(home.glob("jobs/files/*/*"))
 
 

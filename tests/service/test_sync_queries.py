@@ -43,7 +43,7 @@ def test_a_format_that_cannot_mark_overflow_is_whole_or_refused(stocked):
     with serving(stocked, query_limits={"default_maxrec": 5, "hard_maxrec": 10}) as url:
         assert statuses(query(url, TEN_ROWS))[-1] == "OVERFLOW"
         assert len(query(url, TEN_ROWS, FORMAT="csv").text.split()) == 11
-        refused = query(url, "SELECT id FROM catalogs.stars", FORMAT="csv")
+        refused = query(url, "SELECT id FROM catalogs.stars", FORMAT="csv", MAXREC=11)
         assert "more than 10 rows, and csv cannot mark it as incomplete" in message(refused)
         assert "more than 10 rows" in requests.get(f"{url}/scs/catalogs.stars?RA=0&DEC=0&SR=1").text
 

@@ -76,6 +76,7 @@ class SelectionWork:
                     if "error" in message:
                         raise QselError(message["error"])
                     task.report(message)
+                process.wait()  # For its own exit status.
             finally:
                 process.kill()
         raise QselError(

@@ -19,11 +19,15 @@ _TURN_S = 0.008
 Piece = TypeVar("Piece")
 
 
+def check_not_stopped(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise LimitError("The query was stopped before its result was complete.")
+
+
 def until_stopped(pieces: Iterable[Piece], stop: threading.Event) -> Iterator[Piece]:
-    """The pieces of a result, ending in an error if ``stop`` is set before the last."""
+    """The pieces of some work, ending in an error if ``stop`` is set before the last."""
     for piece in pieces:
-        if stop.is_set():
-            raise LimitError("The result was stopped before it was complete.")
+        check_not_stopped(stop)
         yield piece
 
 

@@ -1,5 +1,6 @@
 """What the views of one mounted service share."""
 
+import math
 import threading
 from dataclasses import replace
 
@@ -28,18 +29,19 @@ class Service:
     def __init__(self, settings: Settings, plugin: Plugin | None = None) -> None:
         check_catalogs(settings)
         limits = settings.limits
-        longest_s = float(max(limits.sync_seconds, limits.query_job_seconds))
         if "timeout_s" in settings.query_limits:
             raise InputError("Set time limits with limits.sync_seconds and limits.query_job_seconds.")
         query_limits = changed(QueryLimits(), settings.query_limits, "query_limits.")
         self.settings = settings
         self.plugin = plugin
         self.store = Store(settings.home)
-        self.engine = QueryEngine(self.store, replace(query_limits, timeout_s=longest_s))
+        # The runner and the watch keep the time, and each has its own advice to give.
+        self.engine = QueryEngine(self.store, replace(query_limits, timeout_s=math.inf))
         self.records = JobStore(self.store.home)
         self.quota = Quota(self.records, limits)
+        self.queries = QueryWork(self.engine, self.quota, limits)
         kinds: dict[str, Work] = {
-            "query": QueryWork(self.engine, self.quota, limits.query_workers, limits.query_job_seconds),
+            "query": self.queries,
             "select": SelectionWork(settings, limits.selection_workers, limits.selection_job_seconds),
         }
         self.jobs = JobRunner(self.records, self.quota, kinds, limits)

@@ -37,9 +37,9 @@ def search(table_name: str = "qsel.candidates") -> Response:
     table = service.engine.catalogue().table(table_name)
     hard_maxrec = service.engine.limits.hard_maxrec
     with service.sync_watch.watching(client_left()) as stop:
-        most = hard_maxrec if maxrec is None else maxrec
+        most = hard_maxrec if maxrec is None else min(maxrec, hard_maxrec)
         result = service.engine.cone(table.name, ra_deg, dec_deg, radius_deg, most, stop=stop)
-        if result.overflowed and maxrec is None:  # SCS 1.03 has no mark for an incomplete answer.
+        if result.overflowed and most != maxrec:  # SCS 1.03 has no mark for an incomplete answer.
             raise LimitError(f"The cone holds more than {hard_maxrec:,} rows. Use a smaller SR.")
         status = "OVERFLOW" if result.overflowed else "OK"
         rows = _as_cone_search(result.rows, table, brief)

@@ -3,7 +3,6 @@
 from flask import Blueprint, Response, redirect, request, url_for
 from werkzeug.wrappers import Response as AnyResponse
 
-from vo_qsel.jobs.queries import answer
 from vo_qsel.service import vosi
 from vo_qsel.service.context import current_service
 from vo_qsel.service.documents import xml_response
@@ -26,9 +25,9 @@ def sync() -> Response:
     parameters = request_parameters()
     if (parameters.text("request") or "").lower() == "getcapabilities":  # TAP 1.0
         return capabilities()
+    files = request_files()
     with service.sync_watch.watching(client_left()) as stop:
-        # The watch ends it sooner, with advice that only a synchronous query needs.
-        result = answer(service.engine, parameters, request_files(), stop, service.engine.limits.timeout_s)
+        result = service.queries.answer(parameters, files, stop)
         response = encoded_response(result.chunks, result.media_type, stop)
     response.headers["X-Query-Status"] = result.status
     return response
