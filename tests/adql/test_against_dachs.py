@@ -1,9 +1,11 @@
 """Generated queries give the rows that DaCHS gives on the same table."""
 
+import math
 import os
 from contextlib import closing
+from itertools import zip_longest
 
-import pytest
+import pyarrow as pa
 import requests
 
 from tests.adql import generated
@@ -16,32 +18,48 @@ from vo_qsel.tables.votable_reader import read_votable
 N_QUERIES = int(os.environ.get("ADQL_QUERIES", "100"))
 
 
-def _rows(table, is_ordered):
-    rows = [tuple(row.values()) for row in table.to_pylist()]
-    if is_ordered:
-        return rows
-    return sorted(
-        rows,
-        key=lambda row: [(cell is None, cell or 0 if not isinstance(cell, float) else 0) for cell in row],
-    )
+def _rows(table, sort_by):
+    if sort_by:
+        table = table.sort_by([(name, "ascending") for name in sort_by])
+    return [tuple(row.values()) for row in table.to_pylist()]
+
+
+def _is_same(ours, theirs):
+    if isinstance(ours, tuple | list):
+        return len(ours) == len(theirs) and all(map(_is_same, ours, theirs))
+    if isinstance(ours, float) and theirs is not None:
+        return math.isclose(ours, theirs, rel_tol=1e-8, abs_tol=1e-8)
+    return ours == theirs
 
 
 def test_generated_queries_give_the_same_rows(require):
     require("dachs")
-    table, generator = generated.table(), generated.Generator("catalogs.made", seed=5)
+    table, generator = (
+        generated.table(),
+        generated.Generator("catalogs.made", int(os.environ.get("ADQL_SEED", "0"))),
+    )
     publish(Store(), table, "made")
-    different, n_with_rows = [], 0
+    different, n_compared, n_with_rows = [], 0, 0
     with dachs.running() as url, closing(QueryEngine(Store())) as engine:
         dachs.load_table("catalogs", "made", table)
         for query in (generator.query() for _ in range(N_QUERIES)):
             parameters = {"LANG": "ADQL", "QUERY": query, "MAXREC": 100_000, "RESPONSEFORMAT": "votable/b2"}
             reply = read_votable(requests.post(f"{url}/tap/sync", parameters, timeout=60).content)
-            assert reply.table is not None, (query, reply.infos)
+            result = engine.run(query).table()
+            if reply.table is None:
+                assert "Could not parse" in reply.infos[0].text, query  # It lacks some of ADQL 2.1.
+                continue
+            exact = [field.name for field in result.schema if not pa.types.is_floating(field.type)]
             ours, theirs = (
-                _rows(each, "ORDER BY" in query) for each in (engine.run(query).table(), reply.table)
+                _rows(each, [] if "ORDER BY" in query else exact) for each in (result, reply.table)
             )
-            if ours != [pytest.approx(row, rel=1e-8, abs=1e-8) for row in theirs]:
-                different.append(query)
+            n_compared += 1
+            if not _is_same(ours, theirs):
+                first = next(
+                    (pair for pair in zip_longest(ours, theirs, fillvalue=()) if not _is_same(*pair))
+                )
+                different.append(f"{query}: {first}")
             n_with_rows += bool(theirs)
-    assert different == []
+    print(f"{n_compared} of {N_QUERIES} queries compared, {n_with_rows} with rows")
+    assert not different, "\n".join(different)
     assert n_with_rows > 0.7 * N_QUERIES

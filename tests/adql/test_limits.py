@@ -84,10 +84,11 @@ def _full_joins(depth):
         (f"SELECT {'1 + ' * 5000}1 FROM stars", "nested more than 100 deep"),
         (f"SELECT * FROM {'(SELECT * FROM ' * 500}stars{') q' * 500}", "nested more than 100 deep"),
         (f"SELECT 1 FROM {', '.join(['stars'] * 33)}", "up to 32 tables"),
+        (f"SELECT {'*, ' * 2000}1 FROM stars", "up to 10,000 columns"),
         (_doubling_with(40), "more than 2000 tables"),
         (_full_joins(30), "too involved"),
     ],
-    ids=["length", "calls", "sum", "subqueries", "joins", "doubling", "full joins"],
+    ids=["length", "calls", "sum", "subqueries", "joins", "columns", "doubling", "full joins"],
 )
 def test_what_is_past_a_limit_is_refused(engine, query, message):
     with pytest.raises(LimitError, match=message):

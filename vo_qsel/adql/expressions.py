@@ -47,19 +47,19 @@ class Binder:
     def _with_subquery(self, node: Expression) -> Value:
         boundary = Scope(outer=self._scope)
         inner = self._subquery(node.detail, boundary)
+        outer_columns = boundary.read_outside
         if node.op == "exists":
-            return Value(f"(EXISTS ({inner.sql}))", Kind.BOOLEAN, "subquery")
+            return Value(f"(EXISTS ({inner.sql}))", Kind.BOOLEAN, "subquery", outer_columns)
         if len(inner.columns) != 1:
             raise node.at.fault(f"This subquery must select one column, not {len(inner.columns)}.")
-        column = Value(
-            "o0", inner.columns[0].kind, "subquery", (), inner.columns[0].info, inner.columns[0].name
-        )
+        (only,) = inner.columns
+        column = Value("o0", only.kind, "subquery", outer_columns, only.info, only.name, field=only.field)
         if node.op == "scalar_query":
-            op = "fixed_subquery" if inner.is_repeatable and not boundary.reads_outer else "subquery"
-            return replace(column, sql=f"({inner.sql})", op=op, field=inner.columns[0].field)
-        value, choice = comparable([self.value(node.args[0]), column], "IN", node.at)
+            op = "fixed_subquery" if inner.is_repeatable and not outer_columns else "subquery"
+            return replace(column, sql=f"({inner.sql})", op=op)
+        value, choice = args = comparable([self.value(node.args[0]), column], "IN", node.at)
         return Value(
-            f"({value.sql} IN (SELECT {choice.sql} FROM ({inner.sql})))", Kind.BOOLEAN, "subquery", [value]
+            f"({value.sql} IN (SELECT {choice.sql} FROM ({inner.sql})))", Kind.BOOLEAN, "subquery", args
         )
 
 
@@ -91,6 +91,6 @@ def _applied(node: Expression, args: Sequence[Value]) -> Value:
         "is_null": lambda: operators.is_null(args[0]),
         "element": lambda: operators.element(args[0], args[1], at),
         "cast": lambda: operators.cast(args[0], node.detail[0], node.detail[1], at),
-        "distinct": lambda: Value(args[0].sql, args[0].kind, "distinct", args),
+        "distinct": lambda: Value(f"DISTINCT {args[0].sql}", args[0].kind, "distinct", args),
     }
     return builders[op]()

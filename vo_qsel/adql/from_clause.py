@@ -61,7 +61,7 @@ class Tables:
         boundary = Scope(outer=outer)
         inner = self._subquery(table.query, boundary)
         source = self._source((table.alias.text,), f"({inner.sql})", inner.columns)
-        source.is_correlated = boundary.reads_outer
+        source.is_correlated = bool(boundary.read_outside)
         return source
 
     def _named(self, table: syntax.NamedTable) -> Source:

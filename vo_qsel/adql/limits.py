@@ -5,6 +5,7 @@ from dataclasses import dataclass
 MAX_TABLES = 2000
 """Tables and subqueries named in one query: enough for a UNION over a thousand runs."""
 MAX_JOINED_TABLES = 32
+MAX_SELECTED_COLUMNS = 10_000
 MAX_POLYGON_VERTICES = 1000
 MB = 1 << 20
 

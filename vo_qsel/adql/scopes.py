@@ -98,7 +98,8 @@ class Scope:
     sources: Sequence[Source] = ()
     columns: Sequence[Value] = ()
     outer: "Scope | None" = None
-    reads_outer: bool = False
+    read_outside: list[Value] = field(default_factory=list)
+    """The columns of outer scopes that have been found through this one."""
     group_keys: dict[str, Value] = field(default_factory=dict)
     """GROUP BY's expressions by their SQL, each as it must be spelt wherever it recurs."""
 
@@ -128,7 +129,8 @@ class Scope:
         if found:
             return use(found[0])
         outside = self.outer.find(path) if self.outer else None
-        self.reads_outer |= outside is not None
+        if outside:
+            self.read_outside.append(outside)
         return outside
 
     def column(self, path: Sequence[Name]) -> Value:

@@ -1,7 +1,7 @@
 """Reading just the rows of a stored table that lie in some ranges of its sky index."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from vo_qsel.sky.sphere import Integers
 from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.records import StoredTable
 
+_READS_BEFORE_KEEPING = 2
+"""Keeping a row group costs more than reading it, in fresh memory, and a sweep must not empty the cache."""
+_MOST_COUNTED = 2000
 _FOOTER_BYTES_PER_CHUNK = 1000
 """About what Arrow holds in memory for each column of each row group."""
 
@@ -43,7 +46,7 @@ class RowGroups(NamedTuple):
 
 
 class SkyIndex:
-    """Finds rows through the files' own statistics, and keeps the row groups last used. Thread-safe.
+    """Finds rows through the files' own statistics, and keeps the row groups most in use. Thread-safe.
 
     Stored files never change and their paths are never used again, so nothing kept can be stale.
     """
@@ -51,6 +54,7 @@ class SkyIndex:
     def __init__(self, cache_bytes: int) -> None:
         self._cache_bytes, self._held_bytes = cache_bytes, 0
         self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._reads: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
         self._file_groups: dict[Path, Integers] = {}
         self._table_groups: dict[tuple[Path, ...], RowGroups] = {}
@@ -126,16 +130,22 @@ class SkyIndex:
             batch = rows.select(columns).replace_schema_metadata().to_batches()[0]
             return (rows[SKY_INDEX].to_numpy(), batch), rows.get_total_buffer_size()
 
-        return self._cached((path, number, columns), read)
+        return self._cached((path, number, columns), read, _READS_BEFORE_KEEPING)
 
-    def _cached(self, key: Hashable, read: Callable[[], tuple[Any, int]]) -> Any:
+    def _cached(
+        self, key: Hashable, read: Callable[[], tuple[Any, int]], reads_before_keeping: int = 0
+    ) -> Any:
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key][0]
         value, n_bytes = read()
         with self._lock:
-            if key not in self._cache:
+            if len(self._reads) > _MOST_COUNTED:
+                self._reads.clear()
+            self._reads[key] += 1
+            if key not in self._cache and self._reads[key] > reads_before_keeping:
+                del self._reads[key]
                 self._cache[key] = value, n_bytes
                 self._held_bytes += n_bytes
             while self._held_bytes > self._cache_bytes:

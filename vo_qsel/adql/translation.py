@@ -9,6 +9,7 @@ from vo_qsel.adql import syntax
 from vo_qsel.adql.catalogue import Catalogue
 from vo_qsel.adql.expressions import Binder, Translated
 from vo_qsel.adql.from_clause import Tables, without_aggregates
+from vo_qsel.adql.limits import MAX_SELECTED_COLUMNS
 from vo_qsel.adql.names import quoted
 from vo_qsel.adql.plain_cone import PlainCone, lone_select, plain_cone
 from vo_qsel.adql.planner import plan_from_clause
@@ -16,6 +17,7 @@ from vo_qsel.adql.scopes import Filter, Scope, named, sources_in, use
 from vo_qsel.adql.session import Session
 from vo_qsel.adql.syntax import Expression, Place
 from vo_qsel.adql.values import INTEGERS, Kind, Value, as_kind, common_kind, settled, shared_info
+from vo_qsel.errors import LimitError
 
 
 class Translator:
@@ -36,7 +38,7 @@ class Translator:
         (source,) = sources_in(self.tables.relation(select.tables, None, select.at))
         scope = Scope([source], source.columns)
         test = Binder(scope, self._query).condition(select.where)
-        columns = [value for item in select.items for value, _ in self._item(item, scope)]
+        columns = [value for value, _ in self._selected(select, scope)]
         return plain_cone(source, columns, test, select.top)
 
     def _define(self, common: syntax.CommonTable) -> None:
@@ -120,7 +122,7 @@ class Translator:
             where = Filter(without_aggregates(binder.condition(select.where), "WHERE", select.where.at))
         keys = [self._group_key(node, select, scope) for node in select.group_by]
         scope.group_keys = {key.sql: settled(key) for key in keys}
-        placed = [pair for item in select.items for pair in self._item(item, scope)]
+        placed = self._selected(select, scope)
         columns = [value for value, _ in placed]
         having = [(binder.condition(select.having), select.having.at)] if select.having else []
         order, sorted_by = self._order_by(order_by, columns, scope)
@@ -144,6 +146,14 @@ class Translator:
         if having:
             sql += f" HAVING {having[0][0].sql}"
         return Translated(sql + order, columns)
+
+    def _selected(self, select: syntax.Select, scope: Scope) -> list[tuple[Value, Place]]:
+        placed = []
+        for item in select.items:
+            placed += self._item(item, scope)
+            if len(placed) > MAX_SELECTED_COLUMNS:
+                raise LimitError(f"A query may select up to {MAX_SELECTED_COLUMNS:,} columns. Name fewer.")
+        return placed
 
     def _item(self, item: syntax.Item | syntax.Star, scope: Scope) -> list[tuple[Value, Place]]:
         if isinstance(item, syntax.Star):
