@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from vo_qsel.models.ensemble_trees import BoostedTrees
 from vo_qsel.models.network import Floats, Network
 from vo_qsel.models.network_fitting import Examples, fit_network
+from vo_qsel.models.sky_features import POSSIBLE_MAG, typical_error
 from vo_qsel.parallel import over_rows
 
 _OPTICAL = re.compile(r"(dered_)?(psf|model)_[ugriz]")
@@ -26,7 +27,7 @@ _RADIO_FLUX = re.compile(r"first_(peak|integrated)")
 _HIDDEN = (64, 64, 64)
 _JITTER = 0.07
 """Noise added to the scaled features in training, which smooths a network's boundary."""
-_HIDDEN_SHARE = 0.06
+_HIDDEN_SHARE = 0.03
 """Of training rows, those shown without their errors, and those shown without their other surveys."""
 _STEPS = (400, 8000)
 """The fewest and the most for one network, so that a small table is learnt and a huge one stays quick."""
@@ -126,7 +127,11 @@ class EnsembleClassifier(ClassifierMixin, BaseEstimator):
             *pairwise(infrared),
             *((a, b) for a in optical[-2:] for b in infrared),
         ]
-        return np.vstack([columns, *(columns[blue] - columns[red] for blue, red in pairs)])
+        features = [columns, *(columns[blue] - columns[red] for blue, red in pairs)]
+        if len(optical) == len(errors := self._columns(_ERROR)) == 5:
+            # An error that is unusual for its magnitude betrays a blend or a bad fit.
+            features.append(columns[errors] - np.log(typical_error(columns[optical].clip(*POSSIBLE_MAG))))
+        return np.vstack(features)
 
     def _network_inputs(self, features: NDArray[np.float64]) -> Floats:
         scaled = np.arcsinh(((features - self.centre_[:, None]) / self.spread_[:, None]).clip(-1e3, 1e3))

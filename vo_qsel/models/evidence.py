@@ -39,7 +39,7 @@ def covariates(mag: Floats, lost_mag: Floats) -> Floats:
     u, g, r, i, z = mag
     return np.stack([
         np.ones_like(i), np.clip(z, 13, 22.5) - 18, np.clip(u - g, -0.3, 2.5), np.clip(g - r, -0.5, 1.8),
-        np.clip(r - i, -0.4, 2.0), np.clip(i - z, -0.5, 1.5), lost_mag,
+        np.clip(r - i, -0.4, 2.0), np.clip(i - z, -0.5, 1.5), np.clip(g - r - 1, 0, 0.8), lost_mag,
     ])  # fmt: skip
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from vo_qsel.tables.arrays import floats
 
-ERROR_INFLATION = np.array([1.1, 1.1, 2.0])[:, None]
-"""For each class: Gaia's errors are a little too small, and much too small for what it resolves."""
+ERROR_INFLATION = 1.1
+"""Gaia's quoted errors are a little too small."""
 STAR_MOTION_MAS_YR = 4.0
 """The scale of a faint star's proper motion along each axis."""
 STAR_PARALLAX_MAS = (0.4, 0.5)
@@ -65,6 +65,6 @@ def draw_astrometry(
     true["parallax"] = STAR_PARALLAX_MAS[0] * nearness * rng.lognormal(0, 0.5, n_rows)
     columns = {}
     for name, values in true.items():
-        columns[name] = is_star * values + ERROR_INFLATION[0] * error * rng.standard_normal(n_rows)
+        columns[name] = is_star * values + ERROR_INFLATION * error * rng.standard_normal(n_rows)
         columns[f"{name}_err"] = error
     return columns

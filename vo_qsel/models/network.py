@@ -97,25 +97,7 @@ def _forward(
             for row in range(n_rows):
                 x[i, row] = given[row]
         for depth in range(len(weights)):
-            w = weights[depth]
-            for o in range(widths[depth + 1]):
-                bias = biases[depth, o]
-                for row in range(_LANES):
-                    y[o, row] = bias
-            # A 4 x 4 block of weights stays in registers while the rows stream past.
-            for o in range(0, widths[depth + 1], 4):
-                for i in range(0, widths[depth], 4):
-                    a0, a1, a2, a3 = w[o, i], w[o, i + 1], w[o, i + 2], w[o, i + 3]
-                    b0, b1, b2, b3 = w[o + 1, i], w[o + 1, i + 1], w[o + 1, i + 2], w[o + 1, i + 3]
-                    c0, c1, c2, c3 = w[o + 2, i], w[o + 2, i + 1], w[o + 2, i + 2], w[o + 2, i + 3]
-                    d0, d1, d2, d3 = w[o + 3, i], w[o + 3, i + 1], w[o + 3, i + 2], w[o + 3, i + 3]
-                    into, of = y[o : o + 4], x[i : i + 4]
-                    for row in range(_LANES):
-                        x0, x1, x2, x3 = of[0, row], of[1, row], of[2, row], of[3, row]
-                        into[0, row] = into[0, row] + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-                        into[1, row] = into[1, row] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
-                        into[2, row] = into[2, row] + c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
-                        into[3, row] = into[3, row] + d0 * x0 + d1 * x1 + d2 * x2 + d3 * x3
+            _dense(x, weights[depth], biases[depth], widths[depth], widths[depth + 1], y)
             if depth < len(weights) - 1:
                 for o in range(widths[depth + 1]):
                     for row in range(_LANES):
@@ -124,3 +106,25 @@ def _forward(
             wanted = outputs[o, start:]
             for row in range(n_rows):
                 wanted[row] = y[o, row]
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _dense(x: Floats, w: Floats, biases: Floats, n_in: int, n_out: int, y: Floats) -> None:
+    for o in range(n_out):
+        bias = biases[o]
+        for row in range(_LANES):
+            y[o, row] = bias
+    # A 4 x 4 block of weights stays in registers while the rows stream past.
+    for o in range(0, n_out, 4):
+        for i in range(0, n_in, 4):
+            a0, a1, a2, a3 = w[o, i], w[o, i + 1], w[o, i + 2], w[o, i + 3]
+            b0, b1, b2, b3 = w[o + 1, i], w[o + 1, i + 1], w[o + 1, i + 2], w[o + 1, i + 3]
+            c0, c1, c2, c3 = w[o + 2, i], w[o + 2, i + 1], w[o + 2, i + 2], w[o + 2, i + 3]
+            d0, d1, d2, d3 = w[o + 3, i], w[o + 3, i + 1], w[o + 3, i + 2], w[o + 3, i + 3]
+            into, of = y[o : o + 4], x[i : i + 4]
+            for row in range(_LANES):
+                x0, x1, x2, x3 = of[0, row], of[1, row], of[2, row], of[3, row]
+                into[0, row] = into[0, row] + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
+                into[1, row] = into[1, row] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
+                into[2, row] = into[2, row] + c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
+                into[3, row] = into[3, row] + d0 * x0 + d1 * x1 + d2 * x2 + d3 * x3

@@ -93,15 +93,22 @@ class Prior:
 
     @cached_property
     def _ln_density_table(self) -> NDArray[np.float32]:
-        # Within each interval the counts are a power law, whose slope gives the density at its middle.
-        ln_counts, middles = np.log(self.counts), (self.i[1:] + self.i[:-1]) / 2
-        at_middles = (ln_counts[:, 1:] + ln_counts[:, :-1]) / 2 + np.log(np.diff(ln_counts) / np.diff(self.i))
-        slopes = np.diff(at_middles) / np.diff(middles)
-        first = at_middles[:, 0] + slopes[:, 0] * (self.i[0] - middles[0])
-        last = at_middles[:, -1] + slopes[:, -1] * (self.i[-1] - middles[-1])
-        knots = np.r_[self.i[0], middles, self.i[-1]]
+        """A smooth density, adjusted until it sums to the counts within each of the file's intervals."""
         grid = np.arange(self.i[0], self.i[-1] + _STEP_MAG, _STEP_MAG)
-        return np.array([np.interp(grid, knots, row) for row in np.c_[first, at_middles, last]], np.float32)
+        middles = (self.i[1:] + self.i[:-1]) / 2
+        segment = np.clip(np.searchsorted(middles, grid) - 1, 0, len(middles) - 2)
+        along = (grid - middles[segment]) / np.diff(middles)[segment]
+
+        def through(at_middles: NDArray[np.float64]) -> NDArray[np.float64]:
+            return at_middles[:, segment] * (1 - along) + at_middles[:, segment + 1] * along
+
+        wanted = np.diff(self.counts)
+        at_middles = np.log(wanted / np.diff(self.i))
+        for _ in range(3):
+            running = np.exp(through(at_middles)).cumsum(axis=1) * _STEP_MAG
+            summed = np.diff([np.interp(self.i, grid + _STEP_MAG / 2, row, left=0) for row in running])
+            at_middles += np.log(wanted / summed)
+        return through(at_middles).astype(np.float32)
 
 
 def _numbers(entries: dict[str, Any], key: str, like: str | None = None) -> NDArray[np.float64]:

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from vo_qsel.models.ensemble import EnsembleClassifier
+from vo_qsel.models.ensemble_trees import BoostedTrees
+from vo_qsel.models.network import Layer, Network
+
+NAMES = [*(f"psf_{band}" for band in "ugriz"), "psf_err_u", "w1_mag", "j_mag"]
+
+
+def objects(n_rows, seed):
+    """Quasars are bluer in u − g, by an amount that the errors may hide, and brighter in W1. None has J."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n_rows)
+    mag = rng.uniform(17, 21, (n_rows, 1)) + rng.normal(0, 0.05, (n_rows, 5))
+    error = rng.choice([0.02, 1.0], n_rows)
+    mag[:, 0] += 0.8 - 0.6 * y + rng.normal(0, error)
+    return np.c_[mag, error, mag[:, 3] - 2 - 1.5 * y + rng.normal(0, 0.4, n_rows), np.full(n_rows, np.nan)], y
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return EnsembleClassifier(n_networks=2, n_trees=60).fit(*objects(1500, 0), NAMES)
+
+
+def test_extra_bands_and_errors_are_used_where_present(fitted):
+    X, y = objects(2000, 1)
+    assert fitted.score(X, y) > 0.96
+    X[:, 6] = np.nan
+    precise, confidence = X[:, 5] < 0.1, np.abs(fitted.predict_proba(X)[:, 1] - 0.5)
+    assert fitted.score(X[precise], y[precise]) > 0.95
+    assert confidence[~precise].mean() < confidence[precise].mean() - 0.1
+    X[:, 5] = np.nan
+    assert fitted.score(X, y) > 0.72
+
+
+def test_a_saved_ensemble_gives_each_row_the_same_answer_alone(fitted):
+    loaded = EnsembleClassifier(**fitted.get_params())
+    loaded.load_arrays(fitted.to_arrays())
+    X, _ = objects(40, 2)
+    alone = np.concatenate([loaded.predict_proba(row[None]) for row in X])
+    assert np.array_equal(alone, fitted.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("trees_children", np.zeros_like, "points outside"),
+        ("trees_feature", lambda array: array + 1000, "points outside"),
+        ("trees_value", lambda array: array[:-1], "differ in length"),
+        ("network_0_weights_0", lambda array: array[:-1], "network takes"),
+        ("network_1_weights_1", lambda array: array[:-1], "do not fit together"),
+    ],
+)
+def test_damaged_arrays_are_refused(fitted, name, spoil, message):
+    arrays = fitted.to_arrays()
+    with pytest.raises(ValueError, match=message):
+        EnsembleClassifier(**fitted.get_params()).load_arrays(arrays | {name: spoil(arrays[name])})
+
+
+def test_exported_trees_agree_with_scikit_learn():
+    X, y = objects(600, 3)
+    X = X[:, :7]
+    X[::5, 6] = np.nan
+    theirs = HistGradientBoostingClassifier(max_iter=20).fit(X[:400], y[:400])
+    X[::7, 0] = np.nan
+    assert BoostedTrees.from_fitted(theirs).log_odds(X) == pytest.approx(theirs.decision_function(X))
+
+
+def test_the_compiled_network_agrees_with_matrix_products():
+    rng = np.random.default_rng(0)
+    first, second = (Layer(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in ((5, 11), (11, 3)))
+    inputs = rng.normal(size=(300, 5))
+    sums = inputs @ first.weights + first.biases
+    expected = (sums * np.clip(sums / 4 + 0.5, 0, 1)) @ second.weights + second.biases
+    assert pytest.approx(expected, abs=1e-4) == Network([first, second])(inputs.T).T

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from tests.models.sky_rows import BORDERLINE, F_STAR, QUASAR, answer, shifted
+from vo_qsel.archives.surveys import load_surveys
+
+BRIGHT = shifted(BORDERLINE, -2.5)
+STELLAR_JHK = {"j_mag": 15.5, "h_mag": 15.3, "k_mag": 15.25}
+QUASAR_JHK = {"j_mag": 15.45, "h_mag": 14.95, "k_mag": 14.2}
+STELLAR_WISE = {"w1_mag": 17.4, "w2_mag": 17.35}
+QUASAR_WISE = {"w1_mag": 15.2, "w2_mag": 14.0}
+STILL = {"pmra": 0.1, "pmdec": -0.1, "pmra_err": 0.2, "pmdec_err": 0.2, "parallax": 0.05, "parallax_err": 0.2}
+MOVING = STILL | {"pmra": 12.0, "parallax": 1.1}
+
+
+def test_the_terms_add_up_to_the_log_odds():
+    scores = answer(BORDERLINE, twomass_status="not_detected", first_peak=3.0, **STELLAR_WISE, **STILL)
+    terms = [value for name, value in scores.items() if name.startswith("log_odds")]
+    assert len(terms) == 6
+    assert 1 / (1 + np.exp(-sum(terms))) == pytest.approx(scores["p_qso"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("survey", "ugriz", "like_a_quasar", "like_a_star"),
+    [
+        ("twomass", BRIGHT, QUASAR_JHK, STELLAR_JHK),
+        ("wise", BORDERLINE, QUASAR_WISE, STELLAR_WISE),
+        ("gaia", BORDERLINE, STILL, MOVING),
+    ],
+)
+def test_each_survey_points_the_right_way(survey, ugriz, like_a_quasar, like_a_star):
+    assert answer(ugriz, sdss_type=6, **like_a_quasar)[f"log_odds_{survey}"] > 1
+    assert answer(ugriz, sdss_type=6, **like_a_star)[f"log_odds_{survey}"] < -1
+
+
+def test_infrared_magnitudes_are_read_on_the_vega_system_without_conversion():
+    offsets = load_surveys()["2mass"].ab_offsets
+    as_ab = {name: mag + offsets[name[0]] for name, mag in QUASAR_JHK.items()}
+    vega, mislabelled = (
+        answer(BRIGHT, sdss_type=6, **each)["log_odds_twomass"] for each in (QUASAR_JHK, as_ab)
+    )
+    assert vega > mislabelled + 2
+
+
+def test_an_infrared_limit_is_treated_as_a_limit():
+    def term(**k_band):
+        return answer(BRIGHT, sdss_type=6, j_mag=15.45, **k_band)["log_odds_twomass"]
+
+    assert term(k_mag=13.9) > term() + 1
+    assert term(k_limit=12.0) == pytest.approx(term(), abs=0.05)
+    assert term(k_limit=15.0) < term() - 0.5
+    assert term(k_mag=13.9, k_err=9.999) == term()
+
+
+def test_missing_from_2mass_is_normal_for_a_faint_quasar():
+    assert abs(answer(QUASAR, twomass_status="not_detected")["log_odds_twomass"]) < 0.1
+
+
+def test_a_radio_source_counts_for_a_quasar_and_radio_silence_a_little_against():
+    assert answer(BORDERLINE, sdss_type=6, first_peak=20.0)["log_odds_first"] > 3
+    assert -0.3 < answer(BORDERLINE, first_status="not_detected")["log_odds_first"] < -0.02
+
+
+@pytest.mark.parametrize("survey", ["twomass", "wise", "first", "gaia"])
+@pytest.mark.parametrize("status", ["not_covered", "coverage_unknown", "not_asked"])
+def test_not_covered_is_no_evidence(survey, status):
+    scores = answer(BRIGHT, **{f"{survey}_status": status})
+    assert scores == answer(BRIGHT)
+    assert scores[f"log_odds_{survey}"] is None
+
+
+def test_empty_cells_are_no_evidence():
+    assert answer(BRIGHT, j_mag=np.nan, first_peak=np.nan, pmra=np.nan) == answer(BRIGHT)
+
+
+@pytest.mark.parametrize(
+    ("survey", "measured"),
+    [("twomass", QUASAR_JHK), ("wise", QUASAR_WISE), ("first", {"first_peak": 9.0}), ("gaia", MOVING)],
+)
+def test_a_counterpart_counts_by_its_match_probability(survey, measured):
+    never, half, surely = (
+        answer(BRIGHT, **measured, **{f"{survey}_p_match": p})["p_qso"] for p in (0.0, 0.5, 1.0)
+    )
+    assert never == pytest.approx(answer(BRIGHT, **{f"{survey}_status": "not_detected"})["p_qso"], rel=1e-4)
+    assert half == pytest.approx((never + surely) / 2, rel=1e-4)
+    assert surely == answer(BRIGHT, **measured)["p_qso"] != pytest.approx(never, rel=0.1)
+
+
+def test_a_sidelobe_is_not_a_radio_source():
+    assert answer(F_STAR, first_peak=9.0, first_p_sidelobe=1.0)["log_odds_first"] < 0
+
+
+def test_a_motion_counts_only_as_far_as_it_is_measured():
+    def term(**astrometry):
+        return answer(QUASAR, pmra=3.0, pmdec=0.0, **astrometry)["log_odds_gaia"]
+
+    assert term(pmra_err=0.2, pmdec_err=0.2) < -3
+    assert term(pmra_err=0.2, pmdec_err=0.2, gaia_ruwe=12.0) > -0.5
+    assert term(pmra_err=50.0, pmdec_err=50.0) == pytest.approx(0, abs=0.05)
+    assert term() == pytest.approx(0, abs=1e-5)

@@ -1,0 +1,238 @@
+import subprocess
+import sys
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.models.sky_rows import (
+    BORDERLINE,
+    DISTANT_QUASAR,
+    F_STAR,
+    GALAXY,
+    M_DWARF,
+    QUASAR,
+    WHITE_DWARF,
+    answer,
+    column,
+    row,
+    shifted,
+    sky,
+)
+from vo_qsel.models.interface import Flag
+from vo_qsel.models.sky_completeness import completeness
+from vo_qsel.models.sky_redshift import BIN_WIDTH, N_BINS, Z_CENTRES, share_within, summarise
+from vo_qsel.models.sky_sample import sample
+from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.declared import declared_table
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    rng, n_rows = np.random.default_rng(1), 40_000
+    ra, dec = rng.uniform(150, 200, n_rows), rng.uniform(10, 50, n_rows)
+    objects = sample(sky(), ra, dec, rng)
+    others = {"ra": ra, "dec": dec, "extinction_r": np.zeros(n_rows)}
+    for survey, name in (("twomass", "j_mag"), ("first", "first_peak")):
+        others[f"{survey}_status"] = np.where(np.isnan(floats(objects, name)), "not_detected", "matched")
+    return side_by_side(objects, declared_table(others))
+
+
+@pytest.mark.parametrize("kind", ["psf", "model", "dered_psf", "dered_model"])
+@pytest.mark.parametrize(
+    ("ugriz", "name"),
+    [(QUASAR, "p_qso"), (F_STAR, "p_star"), (M_DWARF, "p_star"), (WHITE_DWARF, "p_star")],
+)
+def test_typical_objects_get_their_class_from_any_kind_of_magnitude(ugriz, name, kind):
+    scores = answer(ugriz, kind=kind)
+    assert scores[name] > 0.85
+    assert scores["flags"] == 0
+    assert scores["p_qso"] + scores["p_star"] + scores["p_galaxy"] == pytest.approx(1, abs=1e-5)
+
+
+def test_morphology_tells_a_galaxy_from_a_star():
+    either = (20.9, 19.3, 18.6, 18.3, 18.1)
+    assert answer(either, kind="model", sdss_type=3)["p_galaxy"] > 0.7
+    assert answer(either, kind="model", sdss_type=6)["p_star"] > 0.9
+    assert answer(GALAXY, kind="model")["p_galaxy"] > 0.9
+
+
+def test_stars_crowd_out_quasars_near_the_galactic_plane():
+    pole, plane = (answer(BORDERLINE, ra=ra, dec=dec) for ra, dec in ((192.9, 27.1), (110.0, 8.0)))
+    assert plane["log_odds_prior"] < pole["log_odds_prior"] - 1
+    assert plane["p_qso"] < pole["p_qso"] / 2
+
+
+def test_a_known_spectrum_never_enters_the_score():
+    assert answer(QUASAR, spec_class="STAR", spec_z=0.0) == answer(QUASAR)
+
+
+def test_answers_are_identical_whole_in_pieces_and_shuffled(simulated):
+    def scored(sources):
+        scores = sky().score(sources, (1, 2.3))
+        return scores.columns.append_column("flags", [scores.flags])
+
+    gaps = np.random.default_rng(0).random(len(simulated)) < 0.1
+    sources = simulated.drop_columns([f"model_{band}" for band in "ugriz"] + ["psf_u"])
+    sources = sources.append_column("psf_u", pa.array(floats(simulated, "psf_u", np.float32), mask=gaps))
+    whole, order = scored(sources), np.random.default_rng(0).permutation(len(sources))
+    assert scored(sources.take(order)).equals(whole.take(order))
+    cuts = [*range(150), 157, 300, 1001, 20_000, len(sources)]
+    pieces = [scored(sources[start:stop]) for start, stop in pairwise(cuts)]
+    assert pa.concat_tables(pieces).equals(whole)
+
+
+def test_an_empty_table_gives_the_same_columns():
+    assert sky().score(row(QUASAR)[:0]).columns.schema == sky().score(row(QUASAR)).columns.schema
+
+
+@pytest.mark.parametrize("band", range(5))
+def test_a_missing_band_widens_the_answer_and_does_not_break_it(band):
+    gappy = answer([np.nan if index == band else mag for index, mag in enumerate(QUASAR)])
+    whole = answer(QUASAR)
+    assert gappy["flags"] == 0
+    assert 0.05 < gappy["p_qso"] < whole["p_qso"] + 0.005
+    assert gappy["z_phot_hi"] - gappy["z_phot_lo"] > 0.9 * (whole["z_phot_hi"] - whole["z_phot_lo"])
+
+
+@pytest.mark.parametrize(("u", "error"), [(32.6, 8968.0), (18.0, 25.0), (24.0, 9.0), (32.6, np.nan)])
+def test_noise_is_not_read_as_a_measurement(u, error):
+    for ugriz in (QUASAR, F_STAR):
+        noisy = answer((u, *ugriz[1:]), kind="psf", psf_err_u=error)
+        assert noisy == answer((np.nan, *ugriz[1:]), kind="psf")
+
+
+def test_a_large_error_loosens_the_hold_of_its_band():
+    ultraviolet_star = (F_STAR[1] + 0.1, F_STAR[1], F_STAR[1] - 0.2, F_STAR[1] - 0.3, F_STAR[1] - 0.33)
+    sure, unsure = (answer(ultraviolet_star, psf_err_u=error)["p_qso"] for error in (0.03, 0.6))
+    assert sure > 0.9
+    assert unsure < 0.6
+
+
+def test_an_undetected_band_is_a_limit_whatever_its_value():
+    for u, error in ((24.0, 0.9), (24.6, 1.1), (26.0, 0.5)):
+        scores = answer((u, *DISTANT_QUASAR[1:]), psf_err_u=error, sdss_type=6)
+        assert scores["p_qso"] > 0.4
+        assert 3.4 < scores["z_phot"] < 4.1
+
+
+@pytest.mark.parametrize(
+    ("ugriz", "flag"),
+    [
+        ((99, 99, 99, 99, 99), Flag.BAD_PHOTOMETRY | Flag.NO_PHOTOMETRY),
+        ((99, *QUASAR[1:]), Flag.BAD_PHOTOMETRY),
+        ((0, 0, 0, 0, 0), Flag.BAD_PHOTOMETRY),
+        ((np.inf, *QUASAR[1:]), Flag.BAD_PHOTOMETRY),
+        ((140, 160, 190, 230, 235), Flag.BAD_PHOTOMETRY),
+        ((15.1, 17.4, 20.9, 22.1, 23.0), Flag.OUTSIDE_TRAINING),
+        ((16, 22, 16, 21, 15), Flag.OUTSIDE_TRAINING),
+        ((15, 19.1, 18.9, 18.7, 18.7), Flag.OUTSIDE_TRAINING),
+        ((19.25, 19.1, 15.9, 18.7, 18.7), Flag.OUTSIDE_TRAINING),
+        (shifted(QUASAR, -8), Flag.OUTSIDE_TRAINING),
+        (shifted(QUASAR, 5), Flag.OUTSIDE_TRAINING),
+        ((np.nan, np.nan, 18.9, 18.7, np.nan), Flag.MISSING_INPUT),
+    ],
+)
+def test_absurd_input_is_flagged(ugriz, flag):
+    assert answer(ugriz)["flags"] & flag == flag
+    assert np.isnan(sky().point_source_probability([ugriz])[0])
+
+
+def test_wild_colours_never_pass_unflagged():
+    rng = np.random.default_rng(0)
+    colours = rng.uniform(-6, 6, (20_000, 4))
+    colours = colours[(colours < -1.5).any(axis=1)]
+    mag = -np.c_[np.zeros(len(colours)), colours.cumsum(axis=1)]
+    mag += rng.uniform(15, 21, (len(mag), 1)) - mag[:, [3]]
+    assert not (sky().point_source_probability(mag[mag.max(axis=1) < 25]) > 0.5).any()
+
+
+def test_a_row_without_photometry_has_no_score():
+    scores = answer([np.nan] * 5)
+    assert scores.pop("flags") == Flag.NO_PHOTOMETRY
+    assert set(scores.values()) == {None}
+
+
+def test_photometry_that_sdss_disowns_is_flagged():
+    assert answer(QUASAR, sdss_clean=False)["flags"] == Flag.BAD_PHOTOMETRY
+    assert answer(QUASAR, sdss_flags=1 << 18)["flags"] == Flag.BAD_PHOTOMETRY
+    assert answer(QUASAR, sdss_clean=True, sdss_flags=1 << 28)["flags"] == 0
+
+
+_ANY = st.floats(width=32) | st.floats(10, 28, width=32)
+_OTHERS = ("psf_err_u", "psf_err_i", "model_i", "j_mag", "j_err", "k_limit", "w1_mag", "w2_mag", "first_peak")
+_GAIA = ("pmra", "pmdec", "pmra_err", "pmdec_err", "pm_corr", "parallax", "parallax_err", "gaia_ruwe")
+
+
+@given(st.tuples(*[_ANY] * 5), st.fixed_dictionaries(dict.fromkeys((*_OTHERS, *_GAIA, "wise_p_match"), _ANY)))
+def test_any_numbers_give_a_probability_or_a_flag(ugriz, others):
+    for magnitudes in (ugriz, QUASAR):
+        scores = answer(magnitudes, kind="psf", **others)
+        assert scores["flags"] & Flag.NO_PHOTOMETRY or 0 <= scores["p_qso"] <= 1
+
+
+def test_bare_magnitudes_score_as_point_sources():
+    objects = [QUASAR, BORDERLINE, F_STAR]
+    expected = [answer(ugriz, sdss_type=6)["p_qso"] for ugriz in objects]
+    assert sky().point_source_probability(objects).tolist() == expected
+
+
+def test_redshift_summary_of_two_known_peaks():
+    def peak(z):
+        density = np.exp(-0.5 * ((np.log1p(Z_CENTRES) - np.log1p(z)) / 0.03) ** 2)
+        return density / density.sum()
+
+    probabilities = np.c_[0.7 * peak(2.0) + 0.3 * peak(0.6), peak(3.0)].astype(np.float32)
+    best, low, high, second = summarise(probabilities)
+    assert best == pytest.approx([2.0, 3.0], abs=0.02)
+    assert second[0] == pytest.approx(0.6, abs=0.02)
+    assert np.isnan(second[1])
+    assert np.log1p([low[1], high[1]]) == pytest.approx(np.log(4) + np.array([-0.03, 0.03]), abs=0.002)
+    assert share_within(probabilities, (1.2, np.inf)) == pytest.approx([0.7, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("only_bin", [0, 1, 40, N_BINS - 1])
+def test_a_certain_redshift_is_found_at_any_place_on_the_grid(only_bin):
+    best, low, high, _ = summarise(np.eye(N_BINS, dtype=np.float32)[:, [only_bin]].copy())[:, 0]
+    assert 0 <= low <= best <= high
+    assert np.log1p(best) / BIN_WIDTH == pytest.approx(only_bin + 0.5, abs=1)
+
+
+def test_redshift_ranges_share_out_the_probability(simulated):
+    sources = simulated[:500]
+    parts = [column(sources, "p_qso_in_z_range", ends) for ends in ((0, 1.234), (1.234, 3), (3, np.inf))]
+    assert sum(parts) == pytest.approx(column(sources, "p_qso"), abs=1e-5)
+    grid, probabilities = sky().redshift_distribution(sources)
+    assert probabilities.shape == (500, len(grid))
+    assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+
+
+def test_probabilities_are_calibrated_on_the_simulated_sample(simulated):
+    p, is_quasar = column(simulated, "p_qso"), simulated["true_class"].to_numpy() == "QSO"
+    for low, high in ((0, 0.1), (0.1, 0.9), (0.9, 1)):
+        rows = (p > low) & (p <= high)
+        assert abs(is_quasar[rows].sum() - p[rows].sum()) < 4 * np.sqrt((p * (1 - p))[rows].sum()) + 1
+    counts = sky().prior.surface_density(22, 65)
+    assert is_quasar.mean() == pytest.approx(counts[0] / counts.sum(), rel=0.3)
+
+
+def test_completeness_falls_with_the_threshold_and_near_the_stellar_locus():
+    loose, strict = completeness(0.1), completeness(0.9)
+    assert (strict.kept <= loose.kept).all()
+    assert (loose.kept <= loose.total).all()
+    by_redshift = strict.kept.sum(axis=1) / strict.total.sum(axis=1)
+    at = dict(zip(strict.z_edges, by_redshift, strict=False))
+    assert at[2.75] < 0.5 < 0.8 < at[1.2]
+    assert completeness(0.1, (0, 19)).kept[:, loose.i_edges[:-1] >= 19].sum() == 0
+
+
+def test_scoring_imports_no_heavy_library():
+    script = (
+        "import sys, pyarrow as pa; from vo_qsel.models.sky_model import SkyModel;"
+        "SkyModel.load().score(pa.table({'psf_g': [19.0], 'ra': [10.0], 'dec': [1.0]}));"
+        "print([name for name in ('sklearn', 'scipy.stats', 'astropy.table') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

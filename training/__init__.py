@@ -1,0 +1,1 @@
+"""Rebuilds and evaluates the sky model. This package is not installed."""
