@@ -60,13 +60,15 @@ def simulated_run(store: Store, n_sources: int) -> Run:
 def sending(store: Store) -> None:
     with private_desktop(store.home.parent, shutil.which) as desktop:
         desktop.start("topcat")
-        for n_sources in (1_000, 10_000, 200_000):
+        java = ["env", f"JAVA_TOOL_OPTIONS=-Duser.home={desktop.folder}"]  # Without the tests' tuning.
+        for n_sources in (1_000, 10_000, 100_000):
             run, fits = simulated_run(store, n_sources), store.home / "run.fits"
             write_table(run.sources(), fits)
             work = f"Send {n_sources:,} rows x {len(run.table.schema)} columns to TOPCAT, whole process"
             commands = {
                 "ours": [VO_QSEL, "send", run.name, "--sources"],
-                "stilts tpipe omode=samp": ["stilts", "tpipe", f"in={fits}", "omode=samp"],
+                "STILTS, sending FITS": [*java, "stilts", "tpipe", f"in={fits}", "omode=samp", "format=fits"],
+                "STILTS, sending VOTable": [*java, "stilts", "tpipe", f"in={fits}", "omode=samp"],
                 "astropy and pyvo": [sys.executable, "-c", _PYVO_SCRIPT, fits],
             }
             if n_sources > 10_000:

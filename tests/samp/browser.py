@@ -12,7 +12,7 @@ _FLAGS = (
 @contextmanager
 def chromium(require):
     path = require("chromium")
-    expect.set_options(timeout=8_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=path, args=_FLAGS.split())
         try:

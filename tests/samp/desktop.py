@@ -159,9 +159,6 @@ class Desktop:
         search = [self._require("xdotool"), "search", "--onlyvisible", "--name", title]
         return subprocess.run(search, capture_output=True).returncode == 0
 
-    def screenshot(self, path):
-        subprocess.run([self._require("import"), "-window", "root", str(path)], check=True)
-
 
 @contextmanager
 def private_desktop(folder, require):

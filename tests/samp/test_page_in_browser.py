@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 from flask import Flask
 from playwright.sync_api import expect
+from pyvo import samp
 from werkzeug.serving import make_server
 
 from tests.samp.browser import chromium, watched_page
-from tests.samp.desktop import loopback_only
+from tests.samp.desktop import eventually, loopback_only
 from tests.samp.tools import FIRST_ID, Tool, make_run, photometry, running_hub
 from tests.service.serving import serving
 from vo_qsel.selection.cuts import ranked
@@ -239,7 +240,7 @@ def test_with_no_hub_the_page_offers_a_download_and_a_url(page, site):
     page.get_by_role("button", name="Send to Aladin").click()
     alert = page.get_by_role("alert")
     expect(alert).to_contain_text("No SAMP hub can be reached from this browser")
-    table_url = f"{url}/runs/field/candidates.vot?min_p=0.925"
+    table_url = f"{url}/runs/field/candidates.vot?min_p=0.925&format=votable%2Ftd"
     expect(alert.locator("code")).to_have_text(table_url)
     expect(alert.get_by_role("link", name="download the table")).to_have_attribute("href", table_url)
     forgive(page, "ERR_CONNECTION_REFUSED")
@@ -279,6 +280,40 @@ def test_a_received_table_waits_for_a_click_and_selections_cross_both_ways(page,
             expect(page.get_by_role("alert")).to_contain_text("Aladin is not on the SAMP hub")
             forgive(page, "400")
         page.goto("about:blank")
+
+
+class Doorman(samp.WebProfileDialog):
+    """Turns the first page away, and lets the second in."""
+
+    def __init__(self):
+        self.n_asked = 0
+
+    def show_dialog(self, *request):
+        self.n_asked += 1
+        (self.reject if self.n_asked == 1 else self.consent)()
+
+
+def test_by_the_web_profile_a_refusal_is_explained_and_selections_arrive(page, lock_file, home, run):
+    doorman = Doorman()
+    ids = [str(each) for each in run.candidates()["my_id"].to_pylist()]
+    with serving(home) as url, running_hub(doorman), Tool("topcat") as topcat:
+        page.goto(f"{url}/runs/twelve")
+        page.get_by_role("button", name="Send to TOPCAT").click()
+        eventually(lambda: doorman.handle_queue() or doorman.n_asked == 1)
+        expect(page.get_by_role("alert")).to_contain_text("The SAMP hub did not let this page in")
+        page.get_by_role("button", name="Send to TOPCAT").click()
+        eventually(lambda: doorman.handle_queue() or doorman.n_asked == 2)
+        expect(page.locator("#notice")).to_have_text("TOPCAT took twelve (6 rows).")
+
+        selection = {"table-id": topcat.received()[0]["table-id"], "row-list": ["1", "4"]}
+        assert (
+            topcat.tell_plugin("table.select.rowList", selection, "vo-qsel page")["samp.status"] == "samp.ok"
+        )
+        expect(page.locator("#listing tbody th")).to_have_text([ids[1], ids[4]])
+        page.goto("about:blank")
+        eventually(
+            lambda: not topcat.client.get_subscribed_clients("coord.pointAt.sky"), what="the page's leaving"
+        )
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -13,6 +13,7 @@ from vo_qsel.samp import inbox
 from vo_qsel.samp import plugin as plugin_module
 from vo_qsel.samp.plugin import HIGHLIGHT, SELECT, Plugin
 from vo_qsel.samp.sending import LOAD, POINT_AT, send_run
+from vo_qsel.tables.reading import read_table
 from vo_qsel.tables.writing import write_table
 
 # The hub, which is not ours, warns of each message that it could not deliver to a client that has just left.
@@ -115,13 +116,29 @@ def test_with_auto_classify_no_click_is_needed_and_names_do_not_clash(hub, topca
             topcat.heard(SELECT)
 
 
+def test_bare_positions_come_back_cross_identified(hub, topcat, store, offer, shared_data):
+    catalogs = {name: str(shared_data / "fields" / f"field0830_{name}.vot") for name in ("sdss", "2mass")}
+    known = read_table(catalogs["2mass"]).slice(200, 20)
+    with Plugin(store, auto_classify=True, offline=True, catalogs=catalogs) as plugin:
+        eventually(lambda: plugin.is_connected)
+        topcat.tell_plugin(LOAD, offer(known.select(["RAJ2000", "DEJ2000"])))
+        table = topcat.received()[1]
+        finished(plugin)
+    assert table["twomass_id"].tolist() == known["2MASS"].to_pylist()
+    assert table["p_qso"].count() >= 15
+
+
 def test_it_never_reacts_to_its_own_tables(plugin, topcat, run, offer):
     report = send_run(run)
     assert [each.client.name for each in report.deliveries] == ["topcat"]
-    topcat.tell_plugin(LOAD, offer() | {"table-id": report.table_id})
     response = topcat.tell_plugin(LOAD, offer(run.candidates().slice(1)))
     assert "vo-qsel made this table" in response["samp.error"]["samp.errortxt"]
     assert plugin.inbox.items() == []
+
+    # As the refusal advises. TOPCAT keeps our table-id when a column is hidden.
+    topcat.tell_plugin(LOAD, offer(run.candidates().drop_columns("p_qso")) | {"table-id": report.table_id})
+    plugin.inbox.accept(plugin.inbox.items()[0].id)
+    assert finished(plugin).message.endswith("Likely quasars among them: 6.")
 
 
 def test_a_table_that_cannot_be_had_or_classified_gives_the_reason(

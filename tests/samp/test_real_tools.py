@@ -25,8 +25,8 @@ BROADCAST_BUTTON = (115, 40)
 YES_BUTTON = (826, 641)
 ALADIN_CENTRE = (1170, 405)
 """While the list of selected objects is open below the view."""
-ACTIVATED, FROM_US = 1, 4
-"""Places among TOPCAT's subsets: All, Activated, one for each of two boolean columns, then what SAMP adds."""
+ACTIVATED = 1
+"""TOPCAT's subsets are All, Activated, one for each boolean column, and then those that came by SAMP."""
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_both_get_exact_ids_and_true_nulls(desktop, store):
     columns = ("my_id", "visits", "seeing", "remark")
     expected = {row["my_id"]: row for row in photometry().select(columns).to_pylist()}
 
-    held = desktop.topcat_table("nulls").to_table()
+    held = desktop.topcat_table("nulls_sources").to_table()
     rows = [
         dict(zip(columns, row, strict=True))
         for row in zip(*(held[name].tolist() for name in columns), strict=True)
@@ -96,7 +96,7 @@ def test_both_get_exact_ids_and_true_nulls(desktop, store):
     kinds = dict(zip(columns, (int, int, float, str), strict=True))
     rows = [
         {name: kind(row[name]) if row[name] else None for name, kind in kinds.items()}
-        for row in desktop.aladin_rows("nulls")
+        for row in desktop.aladin_rows("nulls_sources")
     ]
     assert {row["my_id"]: row for row in rows} == expected
 
@@ -140,7 +140,8 @@ def test_a_table_from_topcat_comes_back_classified_with_its_quasars_as_a_subset(
     table = desktop.topcat_table("mine_classified").to_table()
     assert table["my_id"].tolist() == [FIRST_ID + row for row in range(12)]
     assert (table["p_qso"] > 0.5).tolist() == [True, False] * 6
-    subset = desktop.topcat_subset("mine_classified", FROM_US)
+    n_booleans = sum(column.dtype == bool for column in table.columns.values())
+    subset = desktop.topcat_subset("mine_classified", ACTIVATED + n_booleans + 1)
     assert subset["my_id"].tolist() == [FIRST_ID + row for row in range(0, 12, 2)]
 
 

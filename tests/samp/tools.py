@@ -45,9 +45,9 @@ def make_run(store, name="twelve", table=None):
 
 
 @contextmanager
-def running_hub():
-    """pyvo's hub, at the lock file that ``SAMP_HUB`` names."""
-    hub = samp.SAMPHubServer(addr="127.0.0.1", web_profile=False)
+def running_hub(web_dialog=None):
+    """pyvo's hub, at the lock file that ``SAMP_HUB`` names. The Web Profile's fixed port needs a namespace."""
+    hub = samp.SAMPHubServer(addr="127.0.0.1", web_profile=bool(web_dialog), web_profile_dialog=web_dialog)
     hub.start()
     try:
         yield hub
@@ -108,11 +108,11 @@ class Tool:
             pass
         return message[1]
 
-    def tell_plugin(self, mtype, params):
-        """Call the one client named vo-qsel that accepts this message, and give its response."""
+    def tell_plugin(self, mtype, params, name="vo-qsel"):
+        """Call the one client of this name that accepts this message, and give its response."""
         (plugin,) = (
             client_id
             for client_id in self.client.get_subscribed_clients(mtype)
-            if self.client.get_metadata(client_id).get("samp.name") == "vo-qsel"
+            if self.client.get_metadata(client_id).get("samp.name") == name
         )
         return self.client.call_and_wait(plugin, {"samp.mtype": mtype, "samp.params": params}, "30")

@@ -127,9 +127,13 @@ class Connection:
         self._awaited: dict[str, Future[Params]] = {}
 
         self._callbacks = _Callbacks((LOOPBACK, 0), logRequests=False)
-        self._callbacks.register_function(self._on_call, "samp.client.receiveCall")
-        self._callbacks.register_function(self._on_notification, "samp.client.receiveNotification")
-        self._callbacks.register_function(self._on_response, "samp.client.receiveResponse")
+        receivers: dict[str, Callable[..., str]] = {
+            "Call": self._on_call,
+            "Notification": self._on_notification,
+            "Response": self._on_response,
+        }
+        for kind, receiver in receivers.items():
+            self._callbacks.register_function(receiver, f"samp.client.receive{kind}")
         threading.Thread(target=self._callbacks.serve_forever, args=(STOP_CHECK_S,), daemon=True).start()
         metadata = {
             "samp.name": OUR_NAME,

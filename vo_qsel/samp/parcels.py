@@ -43,4 +43,9 @@ class Parcel:
     @classmethod
     def of_all_sources(cls, run: Run) -> "Parcel":
         positions = run.table.position or ["row_id"]
-        return cls(label(run), run.table.n_rows, run.table.reader, lambda: field_of(run.sources(positions)))
+        return cls(
+            f"{label(run)}_sources",
+            run.table.n_rows,
+            run.table.reader,
+            lambda: field_of(run.sources(positions)),
+        )

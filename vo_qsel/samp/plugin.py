@@ -183,8 +183,6 @@ class Plugin:
 
     def _on_table(self, sender: Client, params: Params) -> None:
         table_id = str(params.get("table-id", ""))
-        if table_id.startswith(sending.TABLE_ID_PREFIX):
-            return
         # Read before replying: the sender may withdraw its URL as soon as it has the reply.
         table = read_bytes(fetch(str(params.get("url", "")), LARGEST_TABLE_MB))
         if _OUR_COLUMNS.issubset(table.schema.names):

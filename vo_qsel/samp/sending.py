@@ -22,7 +22,6 @@ LOAD = "table.load.votable"
 POINT_AT = "coord.pointAt.sky"
 SENT = "x-vo-qsel.table.sent"
 """Tells a running ``vo-qsel serve`` of a table that the command line sent, so that its rows can be linked."""
-TABLE_ID_PREFIX = f"{OUR_NAME}-"
 
 PATIENCE_S = 15.0
 """How long a client may neither read nor answer. There is no limit while it keeps reading."""
@@ -86,7 +85,7 @@ def recipients(connection: Connection, to: str | None) -> list[Client]:
 def send(connection: Connection, outbox: Outbox, parcel: Parcel, clients: Sequence[Client]) -> Report:
     """Send to the clients side by side, and keep each URL alive until it has been read."""
     # New for each sending, or TOPCAT refuses it; the same for all, so that they can link rows between them.
-    table_id = TABLE_ID_PREFIX + uuid.uuid4().hex
+    table_id = f"{OUR_NAME}-{uuid.uuid4().hex}"
     with ThreadPoolExecutor(len(clients)) as pool:
         deliveries = pool.map(lambda client: _deliver(connection, outbox, parcel, table_id, client), clients)
         return Report(parcel.name, table_id, parcel.n_rows, list(deliveries))

@@ -16,8 +16,20 @@ from vo_qsel.models.sky_model import SkyModel
 from vo_qsel.models.sky_redshift import Z_EDGES
 from vo_qsel.store.records import Run
 
-_OPTICAL_MICRON = (0.355, 0.469, 0.617, 0.748, 0.893)
-_INFRARED = {"j": ("J", 1.235), "h": ("H", 1.662), "k": ("Ks", 2.159), "w1": ("W1", 3.35), "w2": ("W2", 4.60)}
+_BANDS = {
+    "u": ("u", 0.355),
+    "g": ("g", 0.469),
+    "r": ("r", 0.617),
+    "i": ("i", 0.748),
+    "z": ("z", 0.893),
+    "j": ("J", 1.235),
+    "h": ("H", 1.662),
+    "k": ("Ks", 2.159),
+    "w1": ("W1", 3.35),
+    "w2": ("W2", 4.60),
+}
+"""Each band's label, and its wavelength in µm."""
+_ABSURD_MAG = 40.0
 _LOST_IN_NOISE_MAG = 1.0
 """With a larger error, a point would stretch the plot and show nothing."""
 _STATUS_WORDS = {
@@ -52,17 +64,17 @@ def bands(row: pa.Table) -> list[dict[str, Any]]:
     """The measurements and limits from 0.35 to 4.6 µm, as AB magnitudes."""
     source = row.to_pylist()[0]
     offsets = {band: ab for survey in load_surveys().values() for band, ab in survey.ab_offsets.items()}
-    measured = [
-        (band, band, micron, source.get(f"{band}0"), None if np.isnan(error) else float(error), None)
-        for band, micron, error in zip(BANDS, _OPTICAL_MICRON, optical(row).err[0], strict=True)
-    ] + [
-        (band, name, micron, *(source.get(f"{band}_{part}") for part in ("mag", "err", "limit")))
-        for band, (name, micron) in _INFRARED.items()
-    ]
+    optical_errors = dict(
+        zip(BANDS, pa.array(optical(row).err[0], from_pandas=True).to_pylist(), strict=True)
+    )
     found = []
-    for band, name, micron, magnitude, error, limit in measured:
-        value = limit if magnitude is None else magnitude
-        if value is not None and abs(value) < 40 and (error or 0) < _LOST_IN_NOISE_MAG:
+    for band, (name, micron) in _BANDS.items():
+        if band in BANDS:
+            magnitude, error = source.get(f"{band}0"), optical_errors[band]
+        else:
+            magnitude, error = source.get(f"{band}_mag"), source.get(f"{band}_err")
+        value = source.get(f"{band}_limit") if magnitude is None else magnitude
+        if value is not None and abs(value) < _ABSURD_MAG and (error or 0) < _LOST_IN_NOISE_MAG:
             ab_mag = value + offsets.get(band, 0.0)
             found.append(
                 {

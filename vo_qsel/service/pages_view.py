@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ PAGE_ROWS = 25
 LEAST_P = 0.01
 """The slider's lower end. Every source that could be a candidate there is held; others may be sampled."""
 HELD_ROWS = 2_000_000
-_PLOTTED_LIKELY, _PLOTTED_OTHERS = 12_000, 8_000
+_PLOTTED_LIKELY, _PLOTTED_UNLIKELY, _PLOTTED_CUT = 10_000, 7_000, 3_000
 _VIEWS_KEPT = 3
 _COLOURS = {"u_g": ("u0", "g0"), "g_r": ("g0", "r0"), "r_i": ("r0", "i0"), "i_z": ("i0", "z0")}
 PLOTTED = ("sky_x", "dec", *_COLOURS, "z_phot", "i0")
@@ -161,21 +162,24 @@ class RunView:
             raise InputError(f"The page has no column {name[:80]!r}. Reload it.")
         return name
 
+    @cached_property
+    def plotted(self) -> Rows:
+        """The rows to plot: the few likely ones must not be thinned for the sake of the many others."""
+        is_likely, is_cut = self._score >= self.least_p, self._score < 0
+        kinds = (
+            (is_likely, _PLOTTED_LIKELY),
+            (~is_likely & ~is_cut, _PLOTTED_UNLIKELY),
+            (is_cut, _PLOTTED_CUT),
+        )
+        return np.concatenate([_evenly(is_kind, most) for is_kind, most in kinds])
+
     def points(self) -> dict[str, list[float | None]]:
-        """Sources to plot: all of them, or else an even sample of the likely ones and one of the rest."""
-        is_likely = self._score >= self.least_p
-        samples = [_evenly(is_likely, _PLOTTED_LIKELY), _evenly(~is_likely, _PLOTTED_OTHERS)]
-        sample = self.table.take(np.concatenate(samples))
+        sample = self.table.take(self.plotted)
         points = {name: sample[name].to_pylist() for name in ("row_id", "score")}
         for name in PLOTTED:
             values = floats(sample, name).round(6 if name in ("sky_x", "dec") else 3)
             points[name] = pa.array(values, mask=~np.isfinite(values)).to_pylist()
         return points
-
-    @property
-    def plots_are_sampled(self) -> bool:
-        n_likely = np.count_nonzero(self._score >= self.least_p)
-        return n_likely > _PLOTTED_LIKELY or self.run.table.n_rows - n_likely > _PLOTTED_OTHERS
 
 
 def colours(sources: pa.Table) -> dict[str, NDArray[np.floating]]:

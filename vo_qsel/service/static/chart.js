@@ -17,8 +17,13 @@ function roundTicks([from, to], count) {
 
 /** The range that holds the values, with a little room, and at least `least` wide. */
 export function extent(values, least) {
-  const [low, high] = values.reduce(([a, b], value) => [Math.min(a, value), Math.max(b, value)], [Infinity, -Infinity]);
-  const [middle, half] = values.length ? [(low + high) / 2, Math.max(0.54 * (high - low), least / 2)] : [0, least / 2];
+  const [low, high] = values.reduce(
+    ([a, b], value) => [Math.min(a, value), Math.max(b, value)],
+    [Infinity, -Infinity],
+  );
+  const [middle, half] = values.length
+    ? [(low + high) / 2, Math.max(0.54 * (high - low), least / 2)]
+    : [0, least / 2];
   return [middle - half, middle + half];
 }
 
@@ -28,7 +33,13 @@ export function extent(values, least) {
  */
 export class Chart {
   constructor(canvas, axes, paint) {
-    Object.assign(this, { canvas, axes, paint, pen: canvas.getContext("2d"), listening: new AbortController() });
+    Object.assign(this, {
+      canvas,
+      axes,
+      paint,
+      pen: canvas.getContext("2d"),
+      listening: new AbortController(),
+    });
     this.observer = new ResizeObserver(() => this.draw());
     this.observer.observe(canvas);
     darkScheme.addEventListener("change", () => this.draw(), { signal: this.listening.signal });
@@ -56,7 +67,10 @@ export class Chart {
   /** The data coordinates under a place on the canvas. */
   valuesAt(left, top) {
     const [[x0, x1], [y0, y1]] = [this.x.range, this.y.range];
-    return [x0 + ((left - MARGIN.left) / this.width) * (x1 - x0), y1 - ((top - MARGIN.top) / this.height) * (y1 - y0)];
+    return [
+      x0 + ((left - MARGIN.left) / this.width) * (x1 - x0),
+      y1 - ((top - MARGIN.top) / this.height) * (y1 - y0),
+    ];
   }
 
   /** A line through [left, top] pairs. */
@@ -101,17 +115,36 @@ export class Chart {
     Object.assign(pen, { fillStyle: this.colour("muted"), textAlign: "center", textBaseline: "middle" });
     for (const [value, text] of ticksOf(this.x, this.width / 55)) {
       const left = Math.round(this.left(value)) + 0.5;
-      this.stroke([[left, MARGIN.top], [left, bottom]], "grid");
+      this.stroke(
+        [
+          [left, MARGIN.top],
+          [left, bottom],
+        ],
+        "grid",
+      );
       pen.fillText(text, left, bottom + 12);
     }
     pen.fillText(this.x.label, MARGIN.left + this.width / 2, bottom + 30);
     pen.textAlign = "right";
     for (const [value, text] of ticksOf(this.y, this.height / 32)) {
       const top = Math.round(this.top(value)) + 0.5;
-      this.stroke([[MARGIN.left, top], [right, top]], "grid");
+      this.stroke(
+        [
+          [MARGIN.left, top],
+          [right, top],
+        ],
+        "grid",
+      );
       pen.fillText(text, MARGIN.left - 6, top);
     }
-    this.stroke([[MARGIN.left + 0.5, MARGIN.top], [MARGIN.left + 0.5, bottom + 0.5], [right, bottom + 0.5]], "line");
+    this.stroke(
+      [
+        [MARGIN.left + 0.5, MARGIN.top],
+        [MARGIN.left + 0.5, bottom + 0.5],
+        [right, bottom + 0.5],
+      ],
+      "line",
+    );
     pen.save();
     pen.rotate(-Math.PI / 2);
     pen.textAlign = "center";

@@ -47,7 +47,8 @@ export async function watchDesk() {
     serverDesk.connected = Boolean(state?.connected);
     if (state) {
       seen = state.serial;
-      for (const event of state.events) fromTools.dispatchEvent(new CustomEvent(event.mtype, { detail: event }));
+      for (const event of state.events)
+        fromTools.dispatchEvent(new CustomEvent(event.mtype, { detail: event }));
       // Only on a change, or a button would lose the keyboard's focus twice a second.
       if (state.inbox_html !== inboxHtml) inbox.innerHTML = inboxHtml = state.inbox_html;
     }

@@ -5,7 +5,8 @@ import { ask, coalesced } from "./requests.js";
 const byId = (id) => document.getElementById(id);
 const [form, forecast, files, value] = ["observing", "forecast", "target-files", "aim-value"].map(byId);
 
-const paragraph = (textContent, className = "") => Object.assign(document.createElement("p"), { textContent, className });
+const paragraph = (textContent, className = "") =>
+  Object.assign(document.createElement("p"), { textContent, className });
 
 const update = coalesced(async () => {
   const given = new URLSearchParams([...new FormData(form)].filter(([, text]) => text.trim()));
@@ -19,7 +20,10 @@ const update = coalesced(async () => {
   files.hidden = Boolean(answer.error);
   if (answer.error) return forecast.replaceChildren(paragraph(answer.error.message));
   if (isHalfEntered) answer.notes.push("Give both a site and a night for the hours observable.");
-  forecast.replaceChildren(paragraph(answer.forecast), ...answer.notes.map((note) => paragraph(note, "hint")));
+  forecast.replaceChildren(
+    paragraph(answer.forecast),
+    ...answer.notes.map((note) => paragraph(note, "hint")),
+  );
   for (const link of files.children) link.search = given;
 });
 

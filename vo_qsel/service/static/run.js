@@ -12,7 +12,15 @@ const { run, label, api } = byId("run").dataset;
 const [slider, threshold, listing, panel] = ["slider", "threshold", "listing", "source"].map(byId);
 
 /** What the table shows. `box` comes from a plot, and `row_ids` from a desktop tool. */
-const query = { min_p: threshold.valueAsNumber, all: false, box: null, row_ids: null, sort: "p_qso", descending: true, page: 0 };
+const query = {
+  min_p: threshold.valueAsNumber,
+  all: false,
+  box: null,
+  row_ids: null,
+  sort: "p_qso",
+  descending: true,
+  page: 0,
+};
 let chosenIds = null; // query.row_ids, as a set
 let plots = [];
 let sourceCharts = [];
@@ -187,18 +195,32 @@ fromTools.addEventListener(POINT_AT, ({ detail }) => {
 async function send(button) {
   if (button.ariaBusy) return;
   const minP = query.min_p;
-  const table = { run, label, minP, url: byId("table-link").href, describe: () => ask(`${api}/row-ids`, { min_p: minP }) };
+  const url = new URL(byId("table-link").href);
+  if (button.dataset.tool === "Aladin")
+    url.searchParams.set("format", "votable/td"); // It misreads binary nulls.
+  else url.searchParams.delete("format");
+  byId("table-url").textContent = byId("table-link").href = url;
+  const table = {
+    run,
+    label,
+    minP,
+    url: url.href,
+    describe: () => ask(`${api}/row-ids`, { min_p: minP }),
+  };
   button.ariaBusy = "true";
   byId("unsent").hidden = true;
   const desk = serverDesk.connected ? serverDesk : browserDesk;
-  const report = await desk.send(button.dataset.tool, table).catch((error) => ({ taken: false, text: error.message }));
+  const report = await desk
+    .send(button.dataset.tool, table)
+    .catch((error) => ({ taken: false, text: error.message }));
   button.ariaBusy = null;
   if (report.taken) return notice(report.text);
   byId("unsent-reason").textContent = report.text;
   byId("unsent").hidden = false;
 }
 
-for (const button of document.querySelectorAll("[data-tool]")) button.addEventListener("click", () => send(button));
+for (const button of document.querySelectorAll("[data-tool]"))
+  button.addEventListener("click", () => send(button));
 
 // Start
 

@@ -25,7 +25,11 @@ export class Scatter {
   constructor(canvas, scene, { onPick, onMiss, onBox }) {
     Object.assign(this, { scene, onPick, onMiss, onBox, drag: null });
     this.show(canvas.dataset.axes);
-    this.chart = new Chart(canvas, (width, height) => this.axes(width, height), (chart) => this.paint(chart));
+    this.chart = new Chart(
+      canvas,
+      (width, height) => this.axes(width, height),
+      (chart) => this.paint(chart),
+    );
     canvas.addEventListener("pointerdown", (event) => this.press(event));
     canvas.addEventListener("pointermove", (event) => this.move(event));
     canvas.addEventListener("pointerup", (event) => this.release(event));
@@ -63,9 +67,15 @@ export class Scatter {
       const perPixel = Math.max(((x1 - x0) * cosine) / width, (y1 - y0) / height);
       const around = (from, to, span) => [(from + to - span) / 2, (from + to + span) / 2];
       const [top, bottom] = around(y0, y1, perPixel * height);
-      ranges = [around(x0, x1, Math.min((perPixel * width) / cosine, 390)), [Math.max(top, -92), Math.min(bottom, 92)]];
+      ranges = [
+        around(x0, x1, Math.min((perPixel * width) / cosine, 390)),
+        [Math.max(top, -92), Math.min(bottom, 92)],
+      ];
     }
-    const axis = (name, [from, to]) => ({ ...QUANTITIES[name], range: QUANTITIES[name].reversed ? [to, from] : [from, to] });
+    const axis = (name, [from, to]) => ({
+      ...QUANTITIES[name],
+      range: QUANTITIES[name].reversed ? [to, from] : [from, to],
+    });
     return { x: axis(this.xName, ranges[0]), y: axis(this.yName, ranges[1]) };
   }
 
@@ -82,7 +92,11 @@ export class Scatter {
     const layers = [
       { rows: others.filter((n) => scene.points.score[n] < 0), colour: "line", radius: speck },
       { rows: others.filter((n) => scene.points.score[n] >= 0), colour: "speck", radius: speck },
-      { rows: candidates, colour: "quasar", radius: Math.min(Math.max(40 / Math.sqrt(candidates.length), 1), 3.2) },
+      {
+        rows: candidates,
+        colour: "quasar",
+        radius: Math.min(Math.max(40 / Math.sqrt(candidates.length), 1), 3.2),
+      },
     ];
     for (const { rows, colour, radius } of layers) {
       pen.fillStyle = chart.colour(colour);
@@ -111,16 +125,36 @@ export class Scatter {
     if (source && source[this.xName] !== null && source[this.yName] !== null) {
       const [left, top] = [chart.left(source[this.xName]), chart.top(source[this.yName])];
       // Rings, so that it stands out in a crowd.
-      for (const [radius, colour] of [[9.5, "card"], [8.5, "accent"], [6.5, "card"], [3.5, "accent"]]) {
+      for (const [radius, colour] of [
+        [9.5, "card"],
+        [8.5, "accent"],
+        [6.5, "card"],
+        [3.5, "accent"],
+      ]) {
         pen.fillStyle = chart.colour(colour);
         chart.dot(left, top, radius);
       }
     }
     if (pointer && this.xName === "sky_x") {
       const middle = (this.ranges[0][0] + this.ranges[0][1]) / 2;
-      const [left, top] = [chart.left(pointer.ra - 360 * Math.round((pointer.ra - middle) / 360)), chart.top(pointer.dec)];
-      for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
-        chart.stroke([[left + 5 * dx, top + 5 * dy], [left + 14 * dx, top + 14 * dy]], "text", 1.5);
+      const [left, top] = [
+        chart.left(pointer.ra - 360 * Math.round((pointer.ra - middle) / 360)),
+        chart.top(pointer.dec),
+      ];
+      for (const [dx, dy] of [
+        [1, 0],
+        [-1, 0],
+        [0, 1],
+        [0, -1],
+      ]) {
+        chart.stroke(
+          [
+            [left + 5 * dx, top + 5 * dy],
+            [left + 14 * dx, top + 14 * dy],
+          ],
+          "text",
+          1.5,
+        );
       }
     }
   }

@@ -5,13 +5,18 @@ import { Chart, extent } from "./chart.js";
 /** `bands`: {name, micron, ab_mag, error, is_limit} for each. */
 export function energyChart(canvas, bands) {
   const x = (band) => Math.log10(band.micron);
-  const [brightest, faintest] = extent(bands.map((band) => band.ab_mag), 1);
+  const [brightest, faintest] = extent(
+    bands.map((band) => band.ab_mag),
+    1,
+  );
   const room = 0.2 * (faintest - brightest);
   const axes = () => ({
     x: {
       label: "Wavelength (µm)",
       range: extent(bands.map(x), 0.3).map((end, n) => end + (n ? 0.04 : -0.04)),
-      ticks: [0.4, 0.6, 1, 2, 4].filter((micron) => micron < 1.15 * bands.at(-1).micron).map((micron) => [Math.log10(micron), micron]),
+      ticks: [0.4, 0.6, 1, 2, 4]
+        .filter((micron) => micron < 1.15 * bands.at(-1).micron)
+        .map((micron) => [Math.log10(micron), micron]),
     },
     y: { label: "AB magnitude", range: [faintest + room, brightest - room] },
   });
@@ -22,10 +27,26 @@ export function energyChart(canvas, bands) {
       const [left, top] = place(band);
       chart.pen.fillStyle = chart.colour("accent");
       if (band.is_limit) {
-        chart.stroke([[left - 4, top], [left + 4, top], [left, top + 8], [left - 4, top]], "muted", 1.2);
+        chart.stroke(
+          [
+            [left - 4, top],
+            [left + 4, top],
+            [left, top + 8],
+            [left - 4, top],
+          ],
+          "muted",
+          1.2,
+        );
       } else {
         const error = band.error ?? 0;
-        chart.stroke([[left, chart.top(band.ab_mag - error)], [left, chart.top(band.ab_mag + error)]], "accent", 1.2);
+        chart.stroke(
+          [
+            [left, chart.top(band.ab_mag - error)],
+            [left, chart.top(band.ab_mag + error)],
+          ],
+          "accent",
+          1.2,
+        );
         chart.dot(left, top, 3);
       }
       Object.assign(chart.pen, { fillStyle: chart.colour("muted"), textAlign: "center" });
@@ -44,13 +65,25 @@ export function redshiftChart(canvas, { z, density, interval, spec_z: specZ }) {
   return new Chart(canvas, axes, (chart) => {
     const { pen } = chart;
     const curve = z.map((value, n) => [chart.left(value), chart.top(density[n])]);
-    chart.stroke([[chart.left(z[0]), chart.top(0)], ...curve, [chart.left(z.at(-1)), chart.top(0)]], "quasar", 1.5);
+    chart.stroke(
+      [[chart.left(z[0]), chart.top(0)], ...curve, [chart.left(z.at(-1)), chart.top(0)]],
+      "quasar",
+      1.5,
+    );
     pen.save();
     pen.clip();
     Object.assign(pen, { fillStyle: chart.colour("quasar"), globalAlpha: 0.28 });
     const [from, to] = interval.map((value) => chart.left(value));
     pen.fillRect(from, 0, to - from, canvas.clientHeight);
     pen.restore();
-    if (specZ !== null) chart.stroke([[chart.left(specZ), chart.top(0)], [chart.left(specZ), chart.top(highest)]], "accent", 1.5);
+    if (specZ !== null)
+      chart.stroke(
+        [
+          [chart.left(specZ), chart.top(0)],
+          [chart.left(specZ), chart.top(highest)],
+        ],
+        "accent",
+        1.5,
+      );
   });
 }

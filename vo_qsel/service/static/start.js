@@ -21,7 +21,8 @@ function showBusy(isBusy) {
 }
 
 function showProgress(text, done, total) {
-  byId("step").textContent = total > 1 ? `${text}: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}` : text;
+  byId("step").textContent =
+    total > 1 ? `${text}: ${done.toLocaleString("en")} of ${total.toLocaleString("en")}` : text;
   if (total > 1) Object.assign(byId("bar"), { max: total, value: done });
   else byId("bar").removeAttribute("value");
 }

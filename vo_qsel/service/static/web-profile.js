@@ -21,7 +21,11 @@ async function hub(method, ...parameters) {
   try {
     return await call(HUB_URL, `samp.webhub.${method}`, [privateKey, ...parameters], within(PATIENCE_MS));
   } catch (error) {
-    throw new Error(error instanceof Fault ? `The SAMP hub refused: ${error.message}` : "The SAMP hub has stopped answering.");
+    throw new Error(
+      error instanceof Fault
+        ? `The SAMP hub refused: ${error.message}`
+        : "The SAMP hub has stopped answering.",
+    );
   }
 }
 
@@ -31,9 +35,11 @@ async function register() {
   });
   notice("Your SAMP hub is asking whether to let this page in.");
   const identity = { "samp.name": "vo-qsel page" };
-  const registration = await call(HUB_URL, "samp.webhub.register", [identity], within(APPROVAL_MS)).catch(() => {
-    throw new Error("The SAMP hub did not let this page in. Try again, and answer yes in its window.");
-  });
+  const registration = await call(HUB_URL, "samp.webhub.register", [identity], within(APPROVAL_MS)).catch(
+    () => {
+      throw new Error("The SAMP hub did not let this page in. Try again, and answer yes in its window.");
+    },
+  );
   privateKey = registration["samp.private-key"];
   try {
     await hub("declareMetadata", identity);
@@ -73,7 +79,8 @@ async function receive(method, parameters) {
     detail.sender = await nameOf(parameters[0]);
     fromTools.dispatchEvent(new CustomEvent(mtype, { detail }));
   }
-  if (method.endsWith("receiveCall")) await hub("reply", parameters[1], { "samp.status": "samp.ok", "samp.result": {} });
+  if (method.endsWith("receiveCall"))
+    await hub("reply", parameters[1], { "samp.status": "samp.ok", "samp.result": {} });
 }
 
 const nameOf = async (clientId) => (await hub("getMetadata", clientId))["samp.name"] ?? clientId;
@@ -92,11 +99,14 @@ async function send(tool, table) {
   const { row_ids: rowIds, field } = await table.describe();
   const isAladin = tool === "Aladin";
   const tableId = `vo-qsel-${crypto.getRandomValues(new Uint32Array(3)).join("")}`;
-  const url = new URL(table.url);
-  if (isAladin) url.searchParams.set("format", "votable/td"); // It ignores the null flags of BINARY2.
 
   const answered = new Promise((resolve) => awaited.set(tableId, resolve));
-  await hub("call", clientId, tableId, message(LOAD, { url: url.href, "table-id": tableId, name: table.label }));
+  await hub(
+    "call",
+    clientId,
+    tableId,
+    message(LOAD, { url: table.url, "table-id": tableId, name: table.label }),
+  );
   links = [{ tableId, run: table.run, rowIds, clientId }, ...links];
   const response = await Promise.race([answered, sleep(isAladin ? ALADIN_PATIENCE_MS : PATIENCE_MS)]);
   awaited.delete(tableId);

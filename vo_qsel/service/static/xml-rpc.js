@@ -6,7 +6,9 @@ export class Fault extends Error {}
 function encode(value) {
   if (Array.isArray(value)) return `<value><array><data>${value.map(encode).join("")}</data></array></value>`;
   if (typeof value === "object") {
-    const members = Object.entries(value).map(([name, each]) => `<member><name>${name}</name>${encode(each)}</member>`);
+    const members = Object.entries(value).map(
+      ([name, each]) => `<member><name>${name}</name>${encode(each)}</member>`,
+    );
     return `<value><struct>${members.join("")}</struct></value>`;
   }
   return `<value><string>${new XMLSerializer().serializeToString(new Text(value))}</string></value>`;
@@ -16,7 +18,10 @@ function decode(value) {
   const typed = value.firstElementChild;
   if (typed?.tagName === "array") return [...typed.firstElementChild.children].map(decode);
   if (typed?.tagName !== "struct") return (typed ?? value).textContent;
-  const entry = (member) => [member.querySelector(":scope > name").textContent, decode(member.querySelector("value"))];
+  const entry = (member) => [
+    member.querySelector(":scope > name").textContent,
+    decode(member.querySelector("value")),
+  ];
   return Object.fromEntries([...typed.children].map(entry));
 }
 
