@@ -37,8 +37,10 @@ def test_rows_without_a_label_are_left_out_and_counted():
     assert "3 of 5 rows were left out: they have no label." in labelled.notes
 
 
-def test_the_photometric_type_is_not_taken_for_the_label():
-    table = table_with(type=["STAR", "STAR"], **{"class": [6, 3]}, spCl=["QSO", "GALAXY"])
+def test_neither_the_photometric_type_nor_a_subclass_is_taken_for_the_label():
+    table = table_with(
+        type=["STAR", "STAR"], subclass=["BL Lac", "QSO"], **{"class": [6, 3]}, spCl=["QSO", "GALAXY"]
+    )
     assert read_labelled(table).counts == {"QSO": 1, "GALAXY": 1}
 
 

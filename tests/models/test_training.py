@@ -9,7 +9,7 @@ from sklearn.svm import LinearSVC
 
 import vo_qsel
 from tests.models.samples import labelled_columns, labelled_table, radio_table, run
-from vo_qsel.errors import InputError, ModelError
+from vo_qsel.errors import InputError, ModelError, QselWarning
 from vo_qsel.models.registry import load_model, stored_names
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.reading import read_table
@@ -57,7 +57,8 @@ def test_any_scikit_learn_classifier_is_a_model_and_can_be_kept(classifier):
 def test_a_model_without_a_name_selects_but_is_not_kept():
     model = vo_qsel.train(labelled_table())
     new = labelled_columns(seed=1) | {"ra": np.linspace(150, 151, 300), "dec": np.full(300, 30.0)}
-    candidates = vo_qsel.select(table=pa.table(new), model=model, offline=True, without_surveys=["2mass"])
+    with pytest.warns(QselWarning, match="class mix of its training rows"):
+        candidates = vo_qsel.select(table=pa.table(new), model=model, offline=True, without_surveys=["2mass"])
     assert 130 < len(candidates) < 170
     assert stored_names() == []
 

@@ -47,7 +47,8 @@ def test_the_first_select_trains_the_model_and_keeps_it(archives, method, n_rows
     assert "SDSS spectra" in record.origin
     classes = read_table(tmp_path / "out.csv")["spec_class"].to_pylist()
     assert classes.count("QSO") > 0.35 * n_rows
-    assert classes.count("QSO") > 0.8 * len(classes)
+    purity = 0.65 if method == "ann-7-1" else 0.9  # Of its inputs, only g-r tells these classes apart.
+    assert classes.count("QSO") > purity * len(classes)
     n_requests = archives.n_requests
     load_model(method, may_fetch=True)
     assert archives.n_requests == n_requests

@@ -126,6 +126,9 @@ def _label_place(table: pa.Table, label: str | None, quasar_labels: Sequence[str
 
     named = [at for at, name in enumerate(names) if _LABEL_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
     worded = [at for at, column in enumerate(table.columns) if QUASAR in map(spelt_label, _distinct(column))]
+    worded = [
+        at for at in worded if "sub" not in names[at].lower()
+    ]  # SDSS's subClass only refines its class.
     readings = {}
     for place in dict.fromkeys(named + worded):
         try:

@@ -18,8 +18,8 @@ from vo_qsel.reports.evaluation import (
     error_blocks,
     sample_blocks,
     selection_blocks,
+    verdict,
 )
-from vo_qsel.reports.gao2008 import verdict
 from vo_qsel.reports.page import Block, Heading, Plot, Table, number, per_cent
 
 if TYPE_CHECKING:
@@ -38,11 +38,13 @@ def carballo_report(results: CarballoResults) -> Iterator[Block]:
     yield Plot("The inputs, scaled to [−1, 1], in each class.", partial(_draw_inputs, results))
     for name, network in results.networks.items():
         yield from _network_blocks(name, network, evaluation)
-    yield from selection_blocks(evaluation)
+    *figures, plot = selection_blocks(evaluation)
+    yield from figures
     yield Table(
         ["In the paper", *(f"At {level:.0%}" for level in metrics.COMPLETENESS_LEVELS)],
         [[name, *map(str, paper[name]["efficiency"])] for name in evaluation.p_qso],
     )
+    yield plot
     yield from _cut_blocks(evaluation)
     yield from class_blocks(evaluation, 0.5)
     yield from error_blocks(evaluation, 0.5)
@@ -128,11 +130,11 @@ def _agreement_blocks(evaluation: Evaluation) -> Iterator[Block]:
     yield Heading("Agreement: mean and standard deviation of the difference in p(Q)")
     yield Table(["Models", "Here", "Paper"], rows)
     gain = metrics.mean_difference(*((p_qso[name] - is_quasar) ** 2 / is_quasar.var() for name in NETWORKS))
+    answer = verdict(gain, "it helps", "it does harm")
     yield Heading("Does the hidden layer help?")
     yield (
-        "The paper finds that it does not. Here it lowers the normalised error by "
-        f"{number(*gain, digits=3)}. "
-        f"That it helps: {verdict(gain)}."
+        f"The paper finds that it does not. Here, the normalised error of 7:1 less that of 7:2:1 is "
+        f"{number(*gain, digits=3)}: {answer}."
     )
 
 

@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 MAX_CLASSES_SHOWN = 8
 
 
+def verdict(gain: metrics.Measured | None, gained: str = "holds", lost: str = "the reverse holds") -> str:
+    """Whether a claimed gain is seen, at two standard errors."""
+    if gain is None:
+        return "not tested"
+    if abs(gain.value) <= 2 * gain.error:
+        return "no clear difference"
+    return gained if gain.value > 0 else lost
+
+
 def evaluation_report(evaluation: Evaluation, threshold: float = 0.5) -> Iterator[Block]:
     yield from sample_blocks(evaluation.labelled)
     yield from metric_blocks(evaluation, threshold)
@@ -144,7 +153,9 @@ def _draw_classes(evaluation: Evaluation, shown: list[str], figure: "Figure") ->
     for place, kind in enumerate(shown, 1):
         axes = figure.add_subplot(-(-len(shown) // across), across, place)
         for name, p_qso in evaluation.p_qso.items():
-            axes.hist(p_qso[evaluation.labelled.classes == kind], 10, (0, 1), histtype="step", label=name)
+            axes.hist(
+                p_qso[evaluation.labelled.classes == kind], 10, range=(0, 1), histtype="step", label=name
+            )
         axes.set(title=kind[:30], xlabel="p_qso", ylabel="Rows")
     figure.axes[0].legend(loc="upper center")
 

@@ -9,9 +9,9 @@ import numpy as np
 from vo_qsel.models.fitting import Sample
 from vo_qsel.models.gao2008 import GaoResults, Trial, principal_components
 from vo_qsel.models.inputs import in_words
-from vo_qsel.models.metrics import METRICS, Measured
+from vo_qsel.models.metrics import METRICS
 from vo_qsel.models.published import published
-from vo_qsel.reports.evaluation import error_blocks, metric_blocks, sample_blocks, selection_blocks
+from vo_qsel.reports.evaluation import error_blocks, metric_blocks, sample_blocks, selection_blocks, verdict
 from vo_qsel.reports.page import Block, Heading, Plot, Table, number, per_cent
 
 if TYPE_CHECKING:
@@ -27,15 +27,6 @@ _HEADINGS = {
     "svm_patterns": "Table 7: input patterns for the SVM, γ = 5 and C = 5",
     "cross_validation": "Table 8: 10-fold cross-validation, with the standard deviation over folds",
 }
-
-
-def verdict(gain: Measured | None) -> str:
-    """Whether a claimed gain is seen, at two standard errors."""
-    if gain is None:
-        return "not tested"
-    if abs(gain.value) <= 2 * gain.error:
-        return "no clear difference"
-    return "holds" if gain.value > 0 else "the reverse holds"
 
 
 def gao_report(results: GaoResults) -> Iterator[Block]:

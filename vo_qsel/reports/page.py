@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import zip_longest
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,16 +86,20 @@ def as_text(blocks: Iterable[Block]) -> str:
         if isinstance(block, Heading):
             parts.append(f"\n{block.text}\n{'-' * len(block.text)}")
         elif isinstance(block, Table):
-            lines = [block.header, *block.rows]
-            widths = [
-                max(len(line[at]) for line in lines if at < len(line)) for at in range(len(block.header))
-            ]
-            for first, *rest in lines:
-                cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=False))
-                parts.append("  ".join([first.ljust(widths[0]), *cells]).rstrip())
+            parts += _aligned(block)
         elif isinstance(block, str):
             parts.append(block)
     return "\n".join(parts).strip("\n")
+
+
+def _aligned(table: Table) -> list[str]:
+    """Columns of figures are set to the right, and columns of words to the left."""
+    columns: list[list[str]] = []
+    for cells in zip_longest(table.header, *table.rows, fillvalue=""):
+        has_figures = columns and any(cell.lstrip("-")[:1].isdigit() for cell in cells[1:])
+        pad, width = str.rjust if has_figures else str.ljust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
 def png(plot: Plot) -> bytes:
@@ -102,7 +107,7 @@ def png(plot: Plot) -> bytes:
     from matplotlib.figure import Figure
 
     style: Any = {
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
         "axes.spines.top": False,
         "axes.spines.right": False,
         "font.size": 9,
