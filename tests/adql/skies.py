@@ -5,9 +5,9 @@ import pyarrow as pa
 from astropy import units
 from astropy.coordinates import SkyCoord
 
+from vo_qsel.sky.healpix import nested_index
 from vo_qsel.store.parts import SKY_INDEX, write_part
 from vo_qsel.store.records import LISTING_FILE, StoredTable, Summary
-from vo_qsel.sky.healpix import nested_index
 from vo_qsel.tables.declared import declared_schema
 
 AWKWARD_CENTRES = [(0.0, 90.0), (0.0, -90.0), (0.0, 0.0), (359.95, 41.81), (180.0, 89.9), (45.0, -30.0)]

@@ -55,9 +55,7 @@ def test_generated_queries_give_the_same_rows(require):
             )
             n_compared += 1
             if not _is_same(ours, theirs):
-                first = next(
-                    (pair for pair in zip_longest(ours, theirs, fillvalue=()) if not _is_same(*pair))
-                )
+                first = next(pair for pair in zip_longest(ours, theirs, fillvalue=()) if not _is_same(*pair))
                 different.append(f"{query}: {first}")
             n_with_rows += bool(theirs)
     print(f"{n_compared} of {N_QUERIES} queries compared, {n_with_rows} with rows")

@@ -17,6 +17,7 @@ from vo_qsel.tables.writing import encode
 
 N_QUERIES = int(os.environ.get("ADQL_QUERIES", "400"))
 SEED = int(os.environ.get("ADQL_SEED", "0"))
+ABOUT_A_VALUE = re.compile("(Conversion|Out of Range|Invalid Input) Error: (?!Python exception)")
 UPLOAD = (
     generated.table(12)
     .append_column("flag", pa.array([True, False, None] * 4))
@@ -37,10 +38,8 @@ def _is_answered(engine, query):
         result = engine.run(query, uploads={"t": UPLOAD}, maxrec=100, timeout_s=20)
         b"".join(encode(result.rows, format_named("votable")))
     except (QueryError, LimitError) as error:
-        cause = error.__cause__
-        is_about_a_value = re.match("(Conversion|Out of Range|Invalid Input) Error", str(cause))
-        assert cause is None or (is_about_a_value and "Python exception" not in str(cause)), query
-        assert "time limit" not in str(error), query
+        if "time limit" in str(error) or (error.__cause__ and not ABOUT_A_VALUE.match(str(error.__cause__))):
+            raise AssertionError(query) from error.__cause__
         return False
     except Exception as error:
         error.add_note(query)
@@ -77,9 +76,9 @@ def _expression(choose, depth):
     return choose.choice(
         [
             call, call, call, f"({a} {operator} {b})", f"(- {a})", f"({a} IS NULL)", f"({a} IN ({b}, {c}))",
-            f"({a} BETWEEN {b} AND {c})", f"CAST({a} AS {choose.choice(CAST_TYPES)})", f"DISTANCE(a.ra, a.dec, b.ra, {a})",
+            f"({a} BETWEEN {b} AND {c})", f"CAST({a} AS {choose.choice(CAST_TYPES)})",
             f"CASE WHEN {a} IS NULL THEN {b} ELSE {c} END", f"(SELECT TOP 1 {a} FROM kinds)",
-            f"({a} IN (SELECT {b} FROM stars b))",
+            f"({a} IN (SELECT {b} FROM stars b))", f"DISTANCE(a.ra, a.dec, b.ra, {a})",
         ]
     )  # fmt: skip
 

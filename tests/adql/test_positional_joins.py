@@ -67,6 +67,7 @@ def _within(near, radius):
         f"TAP_UPLOAD.u JOIN sky s ON RADIANS({D}) < RADIANS({RADIUS})",
         f"(SELECT TOP 50000 * FROM TAP_UPLOAD.u) u JOIN (SELECT * FROM sky) s ON {D} < {RADIUS}",
         f"(SELECT id, POINT(ra, dec) AS p FROM TAP_UPLOAD.u) u JOIN sky s ON DISTANCE(p, {S}) < {RADIUS}",
+        f"(SELECT * FROM TAP_UPLOAD.u WHERE id >= 0) u JOIN sky s ON {D} < {RADIUS}",
         f"TAP_UPLOAD.u JOIN kinds ON kind = 1 JOIN sky s ON {D} < {RADIUS}",
         f"TAP_UPLOAD.u LEFT JOIN sky s ON 1 = 1 WHERE {D} < {RADIUS}",
         f"TAP_UPLOAD.u JOIN sky s ON {D} < (SELECT {RADIUS} * MIN(kind) FROM kinds)",

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from vo_qsel.adql import polygons
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
+from vo_qsel.adql.spherical_sql import MALFORMED_POLYGON
 from vo_qsel.errors import QueryError
 from vo_qsel.sky import healpix
 from vo_qsel.sky.sphere import Floats, Integers, direction_of, unit_vectors
@@ -90,9 +91,7 @@ def _centroid(polygon: Floats) -> Floats:
 def _polygon(numbers: Floats) -> tuple[Floats, ...]:
     length = numbers.shape[1]
     if length % 2 or not 3 <= length // 2 <= MAX_POLYGON_VERTICES:
-        raise QueryError(
-            f"A polygon has {length} numbers, but needs 3 to {MAX_POLYGON_VERTICES} pairs of ra and dec."
-        )
+        raise QueryError(MALFORMED_POLYGON.format(length))
     return (unit_vectors(numbers[:, ::2], numbers[:, 1::2]),)
 
 

@@ -1,4 +1,4 @@
-"""ADQL's geometry as SQL. Points and circles are plain trigonometry; polygons call `extensions`.
+"""ADQL's geometry as SQL. What takes more than `spherical_sql` calls back to `extensions`.
 
 A shape is DALI's array of degrees. While its constructor is in sight, its parts are used directly.
 """
@@ -12,13 +12,13 @@ import numpy as np
 from vo_qsel.adql import polygons
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
 from vo_qsel.adql.operators import arithmetic
+from vo_qsel.adql.spherical_sql import HALF_RADIAN, haversine, is_in_box, is_in_polygon, separation
 from vo_qsel.adql.syntax import NOWHERE, Place
 from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
 from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2, direction_of, unit_vectors
 from vo_qsel.tables.metadata import ColumnInfo
 
 ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
-_HALF_RADIAN = literal(math.pi / 360).sql
 _HUGE = 1e300
 _DEGREES = ColumnInfo(unit="deg")
 
@@ -140,22 +140,10 @@ def _bounds(shape: Value) -> Circle:
     return Circle(ra, dec, _call("polygon_reach", Kind.DOUBLE, [shape]))
 
 
-def _haversine(ra1: str, dec1: str, ra2: str, dec2: str, from_antipode: bool = False) -> str:
-    sign, wave = ("+", "cos") if from_antipode else ("-", "sin")
-    return (
-        f"(pow(sin(({dec1} {sign} {dec2}) * {_HALF_RADIAN}), 2)"
-        f" + cos(radians({dec1})) * cos(radians({dec2})) * pow({wave}(({ra1} - {ra2}) * {_HALF_RADIAN}), 2))"
-    )
-
-
 def _separation(one: Circle, other: Circle) -> Value:
-    """The haversines from a point and from its antipode together are accurate at any distance."""
     args = [one.ra, one.dec, other.ra, other.dec]
-    sql = once(
-        args, lambda *a: f"(atan2(sqrt({_haversine(*a)}), sqrt({_haversine(*a, True)})) / {_HALF_RADIAN})"
-    )
     info = ColumnInfo(unit="deg", ucd="pos.angDistance")
-    return Value(sql, Kind.DOUBLE, "distance", args, info)
+    return Value(once(args, separation), Kind.DOUBLE, "distance", args, info)
 
 
 def distance(args: Sequence[Value], at: Place) -> Value:
@@ -174,38 +162,23 @@ def _within(one: Circle, other: Circle, reach: Value) -> str:
     number = number_in(reach)
     if number is not None and number <= 90:  # The usual cone, in a third of the SQL.
         limit = literal(math.sin(math.radians(number + ROUNDING_DEG) / 2) ** 2)
-        return f"({once([one.ra, one.dec, other.ra, other.dec], _haversine)} <= {limit.sql})"
+        return f"({once([one.ra, one.dec, other.ra, other.dec], haversine)} <= {limit.sql})"
     return f"({_separation(one, other).sql} <= {reach.sql} + {ROUNDING_DEG})"
 
 
-def _as_circle(shape: Value) -> Value:
-    if shape.kind is not Kind.POINT:
-        return shape
-    return _shape(Kind.CIRCLE, [*parts(shape)[:2], literal(0.0)])
-
-
 def _polygon_test(function: str, polygon_shape: Value, other: Value) -> str:
-    sql = _call(function, Kind.BOOLEAN, [polygon_shape, _as_circle(other)]).sql
+    if other.kind is Kind.POINT:
+        ra, dec, _ = parts(other)
+        sql = is_in_polygon(ra.sql, dec.sql, polygon_shape.sql)
+    else:
+        sql = _call(function, Kind.BOOLEAN, [polygon_shape, other]).sql
     if other.kind is Kind.POLYGON or any(
         part.op != "literal" for part in polygon_shape.args or [polygon_shape]
     ):
         return sql
-    # Around a fixed polygon, a circle settles most rows without leaving DuckDB.
+    # Around a fixed polygon, a circle settles most rows quickly.
     bounds, centre = parts(polygon_shape), parts(other)
     return f"({_within(bounds, centre, radius_sum(bounds, centre))} AND {sql})"
-
-
-def _in_box(ra: str, dec: str, centre_ra: str, centre_dec: str, width: str, height: str) -> str:
-    """Projected from the sphere's centre onto the plane that touches it there, a box is a rectangle."""
-    dec, centre_dec, along = f"radians({dec})", f"radians({centre_dec})", f"radians({ra} - {centre_ra})"
-    east = f"cos({dec}) * sin({along})"
-    north = f"sin({dec}) * cos({centre_dec}) - cos({dec}) * sin({centre_dec}) * cos({along})"
-    ahead = f"sin({dec}) * sin({centre_dec}) + cos({dec}) * cos({centre_dec}) * cos({along})"
-    inside = (
-        f"abs({offset}) <= ({ahead}) * tan({side} * {_HALF_RADIAN}) + 1e-15"
-        for offset, side in ((east, width), (north, height))
-    )
-    return f"({' AND '.join(inside)})"
 
 
 def _flag(sql: str, shapes: Sequence[Value]) -> Value:
@@ -218,7 +191,7 @@ def intersects(args: Sequence[Value], at: Place) -> Value:
     shapes = [require(value, SHAPES, "INTERSECTS", at) for value in args]
     one, other = sorted(shapes, key=lambda shape: shape.kind is not Kind.POLYGON)
     if one.op == "box_corners" and other.kind is Kind.POINT:
-        return _flag(once([*parts(other)[:2], *one.args], _in_box), shapes)
+        return _flag(once([*parts(other)[:2], *one.args], is_in_box), shapes)
     if one.kind is Kind.POLYGON:
         function = "polygon_meets_polygon" if other.kind is Kind.POLYGON else "polygon_meets_circle"
         return _flag(_polygon_test(function, one, other), shapes)
@@ -273,6 +246,6 @@ def area(args: Sequence[Value], at: Place) -> Value:
     sky = literal(SKY_DEG2).sql
     sql = once(
         [radius],
-        lambda r: f"(CASE WHEN {r} >= 180 THEN {sky} ELSE {sky} * pow(sin({r} * {_HALF_RADIAN}), 2) END)",
+        lambda r: f"(CASE WHEN {r} >= 180 THEN {sky} ELSE {sky} * pow(sin({r} * {HALF_RADIAN}), 2) END)",
     )
     return Value(sql, Kind.DOUBLE, "area", [radius], info)

@@ -93,17 +93,19 @@ def concatenation(args: Sequence[Value], at: Place) -> Value:
 
 
 def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
-    for flag, other, test in ((*args, COMPARISONS[op]), (*args[::-1], lambda a, b: COMPARISONS[op](b, a))):
-        number = number_in(other)
-        if flag.op == "flag" and number is not None and test(1, number) and not test(0, number):
-            return flag.args[0]  # Every spelling of 1 = CONTAINS(...) is the bare test.
+    test = COMPARISONS[op]
+    for flag, other, is_first in ((args[0], args[1], True), (args[1], args[0], False)):
+        if flag.op == "flag" and (number := number_in(other)) is not None:
+            passing = [bit for bit in (0, 1) if (test(bit, number) if is_first else test(number, bit))]
+            if passing == [1]:
+                return flag.args[0]  # Every spelling of 1 = CONTAINS(...) is the bare test.
     left, right = comparable(args, op, at)
     return Value(f"({left.sql} {op} {right.sql})", Kind.BOOLEAN, op, [left, right])
 
 
 def between(args: Sequence[Value], at: Place) -> Value:
-    value, low, high = args = comparable(args, "BETWEEN", at)
-    sql = once([value], lambda x: f"({x} BETWEEN {low.sql} AND {high.sql})")
+    args = comparable(args, "BETWEEN", at)
+    sql = once(args, lambda value, low, high: f"({value} BETWEEN {low} AND {high})")
     return Value(sql, Kind.BOOLEAN, "between", args)
 
 

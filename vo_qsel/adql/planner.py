@@ -20,7 +20,6 @@ from vo_qsel.sky import ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Floats, has_position
 from vo_qsel.store.records import StoredTable
-from vo_qsel.tables.arrays import floats
 
 _MOST_LOOKUPS = 2_000_000
 _ROWS_PER_LOOKUP = 8
@@ -157,7 +156,9 @@ class _Planner:
         )
         rows = self._session.preview(items, small, f"LIMIT {most + 1}")
         if len(rows) <= most:
-            _narrow(large, cover(*(floats(rows, name) for name in rows.schema.names)))
+            _narrow(large, cover(*(column.to_numpy() for column in rows.columns)))
+            # A selective filter leaves a few rows in each of DuckDB's batches, and joining those is slow.
+            self._session.pin(small)
 
     def _grid(self, near: Nearness, droppable: Sequence[Source]) -> tuple[Source, Grid, list[str]] | None:
         """Choose the side to repeat: not the one with the radius, if it can be helped, and then the smaller."""

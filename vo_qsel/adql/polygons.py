@@ -116,9 +116,8 @@ def _edges_cross(one: Floats, other: Floats) -> Mask:
     other_start, other_end = sides(one, other)
     one_start, one_end = (signs.swapaxes(1, 2) for signs in sides(other, one))
     # The last term tells a crossing from one of the two great circles on the far side of the sky.
-    return ((other_start * other_end < 0) & (one_start * one_end < 0) & (other_start * one_end > 0)).any(
-        (1, 2)
-    )
+    crosses = (other_start * other_end < 0) & (one_start * one_end < 0) & (other_start * one_end > 0)
+    return np.asarray(crosses.any(axis=(1, 2)))
 
 
 def meets_polygon(one: Floats, other: Floats) -> Mask:

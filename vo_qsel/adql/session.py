@@ -57,9 +57,14 @@ class Session:
         self._cursor.execute(f"CREATE TEMPORARY TABLE {name} AS {self._whole(sql)}")
         return name
 
+    def pin(self, source: Source) -> None:
+        """If the source is a subquery, run it now, and read its rows from then on."""
+        if isinstance(source.origin, str):
+            source.origin, source.is_repeatable = self.materialise(f"SELECT * FROM {source.origin}"), True
+
     def make_repeatable(self, source: Source) -> None:
         if not source.is_repeatable:
-            source.origin, source.is_repeatable = self.materialise(f"SELECT * FROM {source.origin}"), True
+            self.pin(source)
 
     def preview(self, items: str, source: Source, clauses: str) -> pa.Table:
         """Select from the very rows that the query will later read from this source."""

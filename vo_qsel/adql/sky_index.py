@@ -18,7 +18,7 @@ from vo_qsel.store.records import StoredTable
 
 _READS_BEFORE_KEEPING = 2
 """Keeping a row group costs more than reading it, in fresh memory, and a sweep must not empty the cache."""
-_MOST_COUNTED = 2000
+_MOST_COUNTED = 10_000
 _FOOTER_BYTES_PER_CHUNK = 1000
 """About what Arrow holds in memory for each column of each row group."""
 

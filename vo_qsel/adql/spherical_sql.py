@@ -1,0 +1,70 @@
+"""Spherical trigonometry as SQL, from and to pieces of SQL. Angles are in degrees."""
+
+import math
+
+from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
+
+HALF_RADIAN = f"{math.pi / 360!r}e0"
+"""Multiplies an angle in degrees into half of it in radians."""
+MALFORMED_POLYGON = f"A polygon has {{}} numbers, but needs 3 to {MAX_POLYGON_VERTICES} pairs of ra and dec."
+
+
+def haversine(ra1: str, dec1: str, ra2: str, dec2: str, from_antipode: bool = False) -> str:
+    sign, wave = ("+", "cos") if from_antipode else ("-", "sin")
+    return (
+        f"(pow(sin(({dec1} {sign} {dec2}) * {HALF_RADIAN}), 2)"
+        f" + cos(radians({dec1})) * cos(radians({dec2})) * pow({wave}(({ra1} - {ra2}) * {HALF_RADIAN}), 2))"
+    )
+
+
+def separation(ra1: str, dec1: str, ra2: str, dec2: str) -> str:
+    """The haversines from a point and from its antipode together are accurate at any distance."""
+    near, far = (haversine(ra1, dec1, ra2, dec2, from_antipode) for from_antipode in (False, True))
+    return f"(atan2(sqrt({near}), sqrt({far})) / {HALF_RADIAN})"
+
+
+def _seen_from(centre_ra: str, centre_dec: str, ra: str, dec: str) -> tuple[str, str, str]:
+    """A position's unit vector, along the east, the north and the direction of a centre."""
+    dec, centre_dec, along = f"radians({dec})", f"radians({centre_dec})", f"radians({ra} - {centre_ra})"
+    return (
+        f"(cos({dec}) * sin({along}))",
+        f"(sin({dec}) * cos({centre_dec}) - cos({dec}) * sin({centre_dec}) * cos({along}))",
+        f"(sin({dec}) * sin({centre_dec}) + cos({dec}) * cos({centre_dec}) * cos({along}))",
+    )
+
+
+def is_in_box(ra: str, dec: str, centre_ra: str, centre_dec: str, width: str, height: str) -> str:
+    """Projected from the sphere's centre onto the plane that touches it there, a box is a rectangle."""
+    east, north, ahead = _seen_from(centre_ra, centre_dec, ra, dec)
+    tests = (
+        f"abs({x}) <= {ahead} * tan({side} * {HALF_RADIAN}) + 1e-15"
+        for x, side in ((east, width), (north, height))
+    )
+    return f"({' AND '.join(tests)})"
+
+
+def is_in_polygon(ra: str, dec: str, polygon: str) -> str:
+    """The test of `polygons.meets_circle` for a point. A join would call Python for a few rows at a time.
+
+    Each edge adds its triangle to the area of the side that lacks the point, which is the larger side if the
+    point is inside. An edge that runs through the point adds infinity.
+    """
+    east, north, ahead = _seen_from("q.ra", "q.dec", "q.shape[i]", "q.shape[i + 1]")
+    from_point = f"{{'x': {east}, 'y': {north}, 'z': {ahead} - 1}}"
+    vertices = f"list_transform(range(1, len(q.shape), 2), lambda i: {from_point})"
+    turn = "e[1].x * e[2].y - e[1].y * e[2].x"
+    dot = "e[1].x * e[2].x + e[1].y * e[2].y + e[1].z * e[2].z"
+    rounding = "2e-13 * (abs(e[1].x) + abs(e[1].y) + abs(e[2].x) + abs(e[2].y))"
+    half_triangle = (
+        f"CASE WHEN greatest(abs({turn}), {dot}) <= {rounding} THEN 'inf'::DOUBLE"
+        f" ELSE atan2({turn}, {dot}) END"
+    )
+    half_area = f"list_sum(list_transform(list_zip(v, v[2:] || v[:1]), lambda e: {half_triangle}))"
+    test = f"""CASE
+        WHEN len(q.shape) = 0 OR list_count(q.shape) < len(q.shape) THEN NULL
+        WHEN len(q.shape) % 2 = 1 OR len(q.shape) NOT BETWEEN 6 AND {2 * MAX_POLYGON_VERTICES}
+            THEN error(format('{MALFORMED_POLYGON}', len(q.shape)))
+        WHEN isfinite(q.ra + q.dec + list_sum(q.shape))
+            THEN list_transform([{vertices}], lambda v: abs({half_area}) > pi())[1]
+    END"""
+    return f"list_transform([{{'ra': {ra}, 'dec': {dec}, 'shape': {polygon}}}], lambda q: {test})[1]"
