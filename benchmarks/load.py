@@ -30,7 +30,7 @@ from vo_qsel.tables.writing import encode
 
 TABLE = "catalogs.cand"
 UPLOAD_MB = 20
-SETTINGS = f"[limits]\nupload_mb = {UPLOAD_MB}\nsync_seconds = 10\nquery_job_seconds = 10\ndisk_mb = 1000"
+SETTINGS = f"[limits]\nupload_mb = {UPLOAD_MB}\nsync_seconds = 30\nquery_job_seconds = 30\ndisk_mb = 1000"
 Client = Callable[[Server, np.random.Generator], object]
 
 
@@ -82,7 +82,7 @@ def _status(connection: socket.socket) -> int:
 def slow_read(server: Server, random: np.random.Generator) -> int:
     with _sent(server, _get("SELECT TOP 300000 * FROM {table}")) as connection:
         status = _status(connection)
-        for _ in range(10):
+        for _ in range(10 if status == 200 else 0):
             connection.recv(1000)
             time.sleep(0.5)
     return status
@@ -145,7 +145,14 @@ def main() -> None:
         server, random = Server(running.url, TABLE, f"/scs/{TABLE}"), np.random.default_rng(seed)
         with closing(server.connection):
             while (start := time.monotonic()) < deadline:
-                outcomes[client][client(server, random) or "right"] += 1
+                try:
+                    outcomes[client][client(server, random) or "right"] += 1
+                except (AssertionError, OSError) as error:
+                    outcomes[client]["FAILED"] += 1
+                    print(
+                        f"{client.__name__}, {deadline - start:.0f} s before the end: {error!r}", flush=True
+                    )
+                    server.connection.close()
                 seconds[client].append(time.monotonic() - start)
                 time.sleep(0.05)
 
@@ -153,6 +160,9 @@ def main() -> None:
         server_process(benchmark_store(N_ROWS), settings=SETTINGS) as running,
         ThreadPoolExecutor(16) as pool,
     ):
+        with closing((first := Server(running.url, TABLE, f"/scs/{TABLE}")).connection):
+            for client in HONEST:  # On a new installation these compile code, which is not what is measured.
+                client(first, np.random.default_rng(0))
         deadline = time.monotonic() + duration_s
         clients = pool.map(keep_asking, HONEST + UNRULY, itertools.count())
         memory_mb = []
@@ -170,7 +180,8 @@ def main() -> None:
     medians = [round(np.median(fifth)) for fifth in fifths]
     print(f"Resident MB by fifths of the run: median {medians}, most {[round(max(each)) for each in fifths]}")
     assert not running.log.read_text(), running.log.read_text()
-    assert not [key for counts in outcomes.values() for key in counts if isinstance(key, int) and key >= 500]
+    seen = {key for counts in outcomes.values() for key in counts}
+    assert not seen & {"FAILED", *range(500, 600)}, seen
     assert medians[-1] < 1.15 * max(medians[1:3]), "memory grows"
 
 

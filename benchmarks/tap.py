@@ -213,15 +213,26 @@ def ten_times_the_rows(ours: Server, peer: Server) -> None:
 
 
 def beside_a_runaway(ours: Server, peer: Server) -> None:
+    _beside_a_job("a runaway query", ours, "/tap/async", QUERY=SELF_JOIN.format(table=ours.table), **COMMON)
+
+
+def beside_a_selection(ours: Server, peer: Server) -> None:
+    names = ["ra", "dec", *(f"psfMag_{band}" for band in "ugriz")]
+    sources = made_up_table(4 * N_ROWS).select(range(1, 8)).rename_columns(names)
+    file = ("mine.fits", b"".join(encode(sources, format_named("fits"))))
+    _beside_a_job("a selection", ours, "/select", UPLOAD="table,param:mine", mine=file)
+
+
+def _beside_a_job(name: str, ours: Server, job_list: str, **fields: object) -> None:
     idle_s, _ = timings(ours, Server.cone_search, centres(200, 5))
-    _, job = ours.ask("POST", "/tap/async", QUERY=SELF_JOIN.format(table=ours.table), PHASE="RUN", **COMMON)
-    time.sleep(1)
+    _, job = ours.ask("POST", job_list, PHASE="RUN", **fields)
+    time.sleep(2)
     busy_s, _ = timings(ours, Server.cone_search, centres(200, 6))
     slowest_poll_s = max(timings(ours, lambda server, _: server.ask("GET", job), [0])[0] for _ in range(200))
-    assert ours.ask("GET", f"{job}/phase")[0] == b"EXECUTING"
+    assert ours.ask("GET", f"{job}/phase")[0] == b"EXECUTING", ours.ask("GET", job)[0]
     ours.ask("DELETE", job)
     note = f"slowest of 200 job polls {slowest_poll_s * 1000:.0f} ms"
-    report("Cone search, idle server", idle_s, "ours beside a runaway query", busy_s, note)
+    report("Cone search, idle server", idle_s, f"ours beside {name}", busy_s, note)
 
 
 WORKS = [
@@ -233,6 +244,7 @@ WORKS = [
     all_rows,
     eight_clients,
     beside_a_runaway,
+    beside_a_selection,
     ten_times_the_rows,
 ]
 

@@ -77,11 +77,13 @@ def test_an_uploaded_table_is_selected_and_its_upload_removed(home):
     assert not list(home.glob("jobs/files/*/*"))
 
 
-def test_an_uploaded_moc_is_selected(home, tmp_path):
+def test_an_uploaded_moc_is_selected_from_the_catalogue_of_the_server_that_took_it(home, tmp_path):
     write_table(photometry(), tmp_path / "sdss.fits")
     moc = Cone(180, 30, 0.022).to_moc().to_fits()
     with serving(home, catalogs={"sdss": str(tmp_path / "sdss.fits")}) as url:
-        job = finished(select(url, {"MOC": ("patch.fits", moc)}, WITHOUT="2mass"))
+        path = requests.post(f"{url}/select", {"WITHOUT": "2mass"}, files={"MOC": ("patch.fits", moc)}).url
+    with serving(home) as other_url:
+        job = finished(requests.post(path.replace(url, other_url), {"PHASE": "RUN"}).url)
     assert job["error"] is None
     run = Store().run(job["run"])
     assert (run.table.n_rows, "patch.fits" in run.summary.target) == (3, True)

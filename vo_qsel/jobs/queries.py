@@ -49,6 +49,7 @@ class QueryWork:
     def __init__(self, engine: QueryEngine, quota: Quota, limits: ServiceLimits) -> None:
         self.workers = limits.query_workers
         self.longest_s = limits.query_job_seconds
+        self.context: dict[str, Any] = {}
         self._engine = engine
         self._quota = quota
         self._unpacked_bytes = UNPACKED_PER_SENT * limits.upload_mb * MB

@@ -54,6 +54,10 @@ class Work(Protocol):
     def longest_s(self) -> int:
         """Their default and greatest time limit."""
 
+    @property
+    def context(self) -> dict[str, Any]:
+        """Those of this server's settings that decide a job's result, as JSON."""
+
     def check(self, parameters: Parameters, files: Mapping[str, Upload]) -> None:
         """Raise what can be seen at once, so that a mistake does not wait in the queue."""
 
@@ -103,14 +107,9 @@ class JobRunner:
         self._quota.check_new_job(client)
         now = time.time()
         # The id is all that protects an anonymous client's job, so it must not be guessable.
+        job_id, work = secrets.token_hex(16), self._kinds[kind]
         job = Job(
-            secrets.token_hex(16),
-            kind,
-            owner,
-            client,
-            now,
-            now + self._retention_s,
-            self._kinds[kind].longest_s,
+            job_id, kind, owner, client, now, now + self._retention_s, work.longest_s, context=work.context
         )
         self.records.add(job)
         return job

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,31 +37,23 @@ _OPTIONS = (
 _STOP_CHECK_S = 0.05
 
 
-def check_catalogs(settings: Settings) -> None:
-    """Tell the operator now, and not a client later, of a catalogue that no selection could open."""
-    for name, location in settings.catalogs.items():
-        services = [service.name.lower() for service in survey_named(name).services]
-        if not ("://" in location or location.lower() in services or Path(location).expanduser().exists()):
-            raise InputError(f"The catalogue for {name}, {location}, does not exist. Check its path.")
-
-
-@dataclass(frozen=True)
 class SelectionWork:
-    settings: Settings
-    workers: int
-    longest_s: int
+    def __init__(self, settings: Settings) -> None:
+        self.workers = settings.limits.selection_workers
+        self.longest_s = settings.limits.selection_job_seconds
+        # Kept with each job: the demo's server, with its simulated catalogues, may share the store.
+        catalogs = {name: _located(name, location) for name, location in settings.catalogs.items()}
+        self.context = {"catalogs": catalogs, "offline": settings.offline}
+        self._home = settings.home
 
     def check(self, parameters: Parameters, files: Mapping[str, Upload]) -> None:
         _choices(parameters, files)
 
     def execute(self, task: Task) -> dict[str, Any]:
-        order = _choices(task.parameters, task.files) | {
-            "catalogs": dict(self.settings.catalogs),
-            "offline": self.settings.offline,
-        }
+        order = _choices(task.parameters, task.files) | task.job.context
         # -P keeps the server's working folder off the import path.
         command = [sys.executable, "-P", "-m", "vo_qsel.jobs.selection_process"]
-        environment = os.environ | {"VO_QSEL_HOME": str(self.settings.home)}
+        environment = os.environ | {"VO_QSEL_HOME": str(self._home)}
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8", env=environment) as process:
             assert process.stdin
@@ -83,6 +74,17 @@ class SelectionWork:
             f"The selection's process ended early, with status {process.returncode}; the server's log may "
             "say why. If it ran out of memory, select a smaller region or table."
         )
+
+
+def _located(survey: str, location: str) -> str:
+    """A catalogue's place, as any process can find it. The operator hears of a wrong one now, and no client."""
+    services = [service.name.lower() for service in survey_named(survey).services]
+    path = Path(location).expanduser()
+    if "://" in location or (location.lower() in services and not path.exists()):
+        return location
+    if not path.exists():
+        raise InputError(f"The catalogue for {survey}, {location}, does not exist. Check its path.")
+    return str(path.absolute())
 
 
 def _kill_when_stopped(process: "subprocess.Popen[str]", stop: threading.Event) -> None:

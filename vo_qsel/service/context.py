@@ -12,7 +12,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.jobs.queries import QueryWork
 from vo_qsel.jobs.quota import Quota
 from vo_qsel.jobs.runner import JobRunner, Work
-from vo_qsel.jobs.selections import SelectionWork, check_catalogs
+from vo_qsel.jobs.selections import SelectionWork
 from vo_qsel.jobs.watch import SyncWatch
 from vo_qsel.samp.plugin import Plugin
 from vo_qsel.settings import Settings, changed
@@ -27,7 +27,7 @@ class Service:
     """The store, the query engine and the jobs of one server process. Make it after any fork."""
 
     def __init__(self, settings: Settings, plugin: Plugin | None = None) -> None:
-        check_catalogs(settings)
+        selections = SelectionWork(settings)
         limits = settings.limits
         if "timeout_s" in settings.query_limits:
             raise InputError("Set time limits with limits.sync_seconds and limits.query_job_seconds.")
@@ -42,7 +42,7 @@ class Service:
         self.queries = QueryWork(self.engine, self.quota, limits)
         kinds: dict[str, Work] = {
             "query": self.queries,
-            "select": SelectionWork(settings, limits.selection_workers, limits.selection_job_seconds),
+            "select": selections,
         }
         self.jobs = JobRunner(self.records, self.quota, kinds, limits)
         self.sync_watch = SyncWatch(limits)

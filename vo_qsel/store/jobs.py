@@ -26,7 +26,7 @@ BEGIN IMMEDIATE;
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY, kind TEXT, owner TEXT, client TEXT, phase TEXT, run_id TEXT,
     created REAL, started REAL, ended REAL, destruction REAL, duration_s INTEGER, n_bytes INTEGER,
-    heartbeat REAL, error TEXT, progress TEXT, outcome TEXT, files TEXT, parameters TEXT
+    heartbeat REAL, error TEXT, progress TEXT, outcome TEXT, context TEXT, files TEXT, parameters TEXT
 );
 CREATE INDEX jobs_by_phase ON jobs (phase, client, n_bytes);
 CREATE INDEX jobs_by_destruction ON jobs (destruction);
@@ -54,6 +54,7 @@ class Job:
     """One job's record. Times are seconds since 1970.
 
     ``client`` is the address whose share of the limits the job uses, or "" for the operator.
+    ``context`` holds the settings of the server that took the job, for whichever server executes it.
     ``files`` maps each uploaded part's name to the name that the client gave the file.
     """
 
@@ -72,6 +73,7 @@ class Job:
     error: str | None = None
     progress: dict[str, Any] | None = None
     outcome: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     parameters: dict[str, list[str]] = field(default_factory=dict)
 
@@ -95,7 +97,7 @@ class Usage(NamedTuple):
 
 
 _COLUMNS = [column.name for column in fields(Job)]
-_JSON_COLUMNS = {"progress", "outcome", "files", "parameters"}
+_JSON_COLUMNS = {"progress", "outcome", "context", "files", "parameters"}
 
 
 class JobStore:
