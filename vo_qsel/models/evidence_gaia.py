@@ -63,7 +63,7 @@ def draw_astrometry(
     nearness = np.minimum(np.sqrt(2 / rng.chisquare(2, n_rows)), 50)
     true = {name: STAR_MOTION_MAS_YR * nearness * rng.standard_normal(n_rows) for name in ("pmra", "pmdec")}
     true["parallax"] = STAR_PARALLAX_MAS[0] * nearness * rng.lognormal(0, 0.5, n_rows)
-    columns = {}
+    columns: dict[str, NDArray[np.floating]] = {}
     for name, values in true.items():
         columns[name] = is_star * values + ERROR_INFLATION * error * rng.standard_normal(n_rows)
         columns[f"{name}_err"] = error

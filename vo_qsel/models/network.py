@@ -108,7 +108,7 @@ def _forward(
                 wanted[row] = y[o, row]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@njit(inline="always")
 def _dense(x: Floats, w: Floats, biases: Floats, n_in: int, n_out: int, y: Floats) -> None:
     for o in range(n_out):
         bias = biases[o]

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vo_qsel.models.network import Floats, Layer, Network
 
@@ -61,7 +62,8 @@ def _as_layers(values: Floats, widths: Sequence[int]) -> list[Layer]:
 
 
 def _backpropagate(layers: list[Layer], inputs: Floats, targets: Floats, slopes: list[Layer]) -> None:
-    activations, derivatives = [inputs], []
+    activations: list[NDArray[np.floating]] = [inputs]
+    derivatives = []
     for weights, biases in layers[:-1]:
         sums = activations[-1] @ weights + biases
         ramp = 0.25 * sums + 0.5

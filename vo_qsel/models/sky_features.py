@@ -88,7 +88,7 @@ def read_magnitudes(mag: Floats, err: Floats | None = None) -> Reading:
     band, which is how high-redshift quasars are found. One whose error is both large and far above the
     usual says nothing, and is dropped.
     """
-    impossible = ((mag < POSSIBLE_MAG[0]) | (mag > POSSIBLE_MAG[1])).any(axis=0)
+    impossible = np.logical_or.reduce((mag < POSSIBLE_MAG[0]) | (mag > POSSIBLE_MAG[1]))
     usable = (mag >= POSSIBLE_MAG[0]) & (mag <= ZERO_FLUX_MAG + _BEYOND_ZERO_FLUX_MAG)
     mag = np.where(usable, mag, ZERO_FLUX_MAG)
     ln_excess = np.zeros_like(mag)
