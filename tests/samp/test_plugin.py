@@ -1,5 +1,6 @@
 """The server as a client of the desktop's hub."""
 
+import time
 import urllib.request
 import xmlrpc.client
 
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyvo.samp.SAMPWarning")
 @pytest.fixture(autouse=True)
 def quick_to_notice(monkeypatch):
     monkeypatch.setattr(plugin_module, "_LOOK_FOR_HUB_S", 0.05)
+    monkeypatch.setattr(plugin_module, "_HUB_SETTLING_S", 0.0)
 
 
 @pytest.fixture
@@ -69,6 +71,14 @@ def test_it_joins_a_hub_that_starts_later_and_joins_again_after_a_restart(lock_f
                 assert metadata["samp.name"] == "vo-qsel"
                 with urllib.request.urlopen(metadata["samp.icon.url"]) as icon:
                     assert icon.read().startswith(b"\x89PNG")
+
+
+def test_it_lets_a_new_hub_settle_before_it_joins(hub, lock_file, store, monkeypatch):
+    monkeypatch.setattr(plugin_module, "_HUB_SETTLING_S", 1.0)
+    lock_file.touch()
+    with Plugin(store) as plugin:
+        eventually(lambda: plugin.is_connected)
+        assert time.time() - lock_file.stat().st_mtime >= 1.0
 
 
 def test_it_answers_a_ping(plugin, topcat):

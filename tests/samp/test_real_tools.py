@@ -22,6 +22,7 @@ from vo_qsel.samp.sending import send_run
 from vo_qsel.tables.writing import write_table
 
 BROADCAST_BUTTON = (115, 40)
+ACTIVATION_BUTTON, SEND_ROW_INDEX, INVOKE_NOW, CLOSE_BUTTON = (341, 40), (165, 360), (325, 448), (515, 99)
 YES_BUTTON = (826, 641)
 ALADIN_CENTRE = (1170, 405)
 """While the list of selected objects is open below the view."""
@@ -141,8 +142,8 @@ def test_a_table_from_topcat_comes_back_classified_with_its_quasars_as_a_subset(
     assert table["my_id"].tolist() == [FIRST_ID + row for row in range(12)]
     assert (table["p_qso"] > 0.5).tolist() == [True, False] * 6
     n_booleans = sum(column.dtype == bool for column in table.columns.values())
-    subset = desktop.topcat_subset("mine_classified", ACTIVATED + n_booleans + 1)
-    assert subset["my_id"].tolist() == [FIRST_ID + row for row in range(0, 12, 2)]
+    ours, quasars = ACTIVATED + n_booleans + 1, [FIRST_ID + row for row in range(0, 12, 2)]
+    eventually(lambda: desktop.topcat_subset("mine_classified", ours)["my_id"].tolist() == quasars)
 
 
 @pytest.mark.parametrize("way", ["server", "browser"])
@@ -150,6 +151,18 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
     """``way`` is who talks to the hub: the server (Standard Profile) or the browser (Web Profile)."""
     name = f"by_{way}"
     ids = make_run(store, name).candidates()["my_id"].to_pylist()
+
+    def click_until_open(source_id, *places):
+        """On a busy machine, a window may not be ready for the first click."""
+
+        def is_open():
+            for place in places:
+                desktop.click(*place)
+            page.wait_for_timeout(1000)
+            return page.locator("#source h2").inner_text() == str(source_id)
+
+        eventually(is_open, what=f"the source {source_id} on the page")
+
     with serving(home, samp=way == "server") as url, watched_page(browser) as page:
         page.goto(f"{url}/runs/{name}")
         if way == "server":
@@ -176,7 +189,12 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
 
         # From a click in Aladin to the page.
         desktop.aladin(f"rm highlighted; zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync")
-        desktop.click(*ALADIN_CENTRE)
-        expect(page.locator("#source h2")).to_have_text(str(ids[1]))
+        click_until_open(ids[1], ALADIN_CENTRE)
         expect(page.locator("#pointer")).to_contain_text("Aladin")
         expect(page.locator("#shown-rows")).to_have_text("1–6 of 6")
+
+        # From TOPCAT, whose active row is still the one that the page highlighted.
+        desktop.click(*ACTIVATION_BUTTON)
+        eventually(lambda: desktop.is_showing("Activation Actions"))
+        click_until_open(ids[3], SEND_ROW_INDEX, INVOKE_NOW)
+        desktop.click(*CLOSE_BUTTON)

@@ -6,9 +6,11 @@ importing it takes longer than all the rest of sending a table.
 
 import http.client
 import logging
+import math
 import os
 import socketserver
 import threading
+import time
 import uuid
 import xmlrpc.client
 import xmlrpc.server
@@ -73,6 +75,14 @@ def _lock_file() -> Path:
     if not setting.startswith("std-lockurl:file:"):
         raise SampError(f"SAMP_HUB is {setting!r}, but only std-lockurl:file://PATH is understood. Unset it.")
     return Path(url2pathname(urlsplit(setting.removeprefix("std-lockurl:")).path))
+
+
+def hub_age_s() -> float:
+    """How long ago the hub wrote its lock file; infinite if there is none."""
+    try:
+        return abs(time.time() - _lock_file().stat().st_mtime)  # A file server's clock may be ahead.
+    except (OSError, SampError):
+        return math.inf
 
 
 def _read_lock(path: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from vo_qsel.errors import InputError, NameTakenError, SampError
 from vo_qsel.samp import sending
 from vo_qsel.samp.fetching import fetch
-from vo_qsel.samp.hub import NO_HUB, Client, Connection, Params, failure_text
+from vo_qsel.samp.hub import NO_HUB, Client, Connection, Params, failure_text, hub_age_s
 from vo_qsel.samp.inbox import Inbox, Received
 from vo_qsel.samp.links import Link, Links
 from vo_qsel.samp.outbox import Outbox
@@ -30,6 +30,8 @@ HIGHLIGHT = "table.highlight.row"
 SELECT = "table.select.rowList"
 LARGEST_TABLE_MB = 512
 _LOOK_FOR_HUB_S = 1.0
+_HUB_SETTLING_S = 3.0
+"""TOPCAT joins the hub that it has just started, and never lists a client that joins at the same moment."""
 _OUR_COLUMNS = {"p_qso", "is_candidate", "qsel_flags"}
 
 
@@ -101,6 +103,9 @@ class Plugin:
             sending.SENT: self._on_sent,
         }
         while not self._closing.is_set():
+            if hub_age_s() < _HUB_SETTLING_S:
+                self._closing.wait(_LOOK_FOR_HUB_S)
+                continue
             with suppress(SampError), Connection(self._outbox.icon_url, handlers) as connection:
                 self._connection = connection
                 while not self._closing.is_set():
