@@ -1,6 +1,6 @@
 """The peer: what an astronomer would write with astropy and scikit-learn.
 
-python plain_script.py TRAINING OUT SDSS [2MASS]
+python plain_script.py N_JOBS TRAINING OUT SDSS [2MASS]
 """
 
 import sys
@@ -16,9 +16,9 @@ def colours_and_r(table: Table, prefix: str) -> np.ndarray:
     return np.column_stack([u - g, g - r, r - i, i - z, r])
 
 
-def main(training_file: str, out: str, sdss_file: str, twomass_file: str | None = None) -> None:
+def main(n_jobs: str, training_file: str, out: str, sdss_file: str, twomass_file: str | None = None) -> None:
     training, sdss = Table.read(training_file), Table.read(sdss_file)
-    model = KNeighborsClassifier(11, n_jobs=-1).fit(
+    model = KNeighborsClassifier(11, n_jobs=int(n_jobs)).fit(
         colours_and_r(training, "psfMag_"), training["class"] == "QSO"
     )
     sdss["p_qso"] = model.predict_proba(colours_and_r(sdss, "psf_"))[:, 1]

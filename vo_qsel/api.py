@@ -1,6 +1,7 @@
 """The Python interface: astropy tables in and out, over the code that the command line calls.
 
 Wherever a table is taken, it may be an astropy table, an Arrow table, a data frame or a file's path.
+`select`, `classify` and `crossmatch` also take folders and HATS catalogues, and a Dask ``scheduler``.
 """
 
 import hashlib
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from astropy.table import Table
 
 from vo_qsel.errors import QselWarning
@@ -27,10 +29,12 @@ from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.rerun import Earlier
 from vo_qsel.selection.target_files import write_targets
 from vo_qsel.selection.targets import choose_targets, goal_and_night
-from vo_qsel.sky.crossmatch import crossmatch as match_tables
+from vo_qsel.selection.tiled_match import matched
+from vo_qsel.sky.crossmatch import Matching
 from vo_qsel.store import publishing
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.reading import as_arrow
 from vo_qsel.tables.writing import write_table
 
@@ -56,6 +60,7 @@ def select(
     keep_extended: bool | None = None,
     keep_flagged: bool | None = None,
     name: str | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
 ) -> Table:
     """Find quasar candidates in a region or a table, and store the run. The options are ``vo-qsel select``'s.
@@ -97,7 +102,7 @@ def select(
         keep_extended=keep_extended,
         keep_flagged=keep_flagged,
     )
-    run = run_selection(chosen, store, model=trained, name=name, progress=progress)
+    run = run_selection(chosen, store, model=trained, name=name, scheduler=scheduler, progress=progress)
     result = to_astropy(run.candidates())
     result.meta["counts"] = run.summary.counts
     if earlier:
@@ -117,21 +122,40 @@ def classify(
     max_i: float = Cuts.max_i,
     keep_extended: bool = False,
     keep_flagged: bool = False,
+    scheduler: str | None = None,
+    progress: Progress = silent,
 ) -> Table:
     """Every row, in order, with its own columns and the added ones. Nothing is fetched or stored."""
     scorer = load_model(model, prior=Path(prior) if prior else None)
     cuts = Cuts(min_p, max_i, keep_extended, keep_flagged)
-    classification = Classification(as_arrow(table), scorer, cuts, z_range, columns)
-    result = to_astropy(classification.reader().read_all())
+    rows = TableFiles(table) if isinstance(table, str | Path) else as_arrow(table)
+    classification = Classification(rows, scorer, cuts, z_range, columns)
+    with classification.resumable(Store(), scheduler, progress) as reader:
+        result = to_astropy(reader.read_all())
     result.meta["columns_taken"] = classification.taken
     _warn(classification.notes)
     return result
 
 
-def crossmatch(left: Any, right: Any, radius_arcsec: Any = 2.0, **options: Any) -> Table:
-    """Join two tables by position. ``find``, ``join`` and the rest are `vo_qsel.sky.crossmatch.crossmatch`'s."""
+def crossmatch(
+    left: Any,
+    right: Any,
+    radius_arcsec: Any = 2.0,
+    *,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Table:
+    """Join two tables by position. ``find``, ``join`` and the rest are `vo_qsel.sky.crossmatch.Matching`'s."""
     radius = radius_arcsec.to_value("arcsec") if hasattr(radius_arcsec, "to_value") else radius_arcsec
-    return to_astropy(match_tables(as_arrow(left), as_arrow(right), radius_arcsec=radius, **options))
+    matching, store = Matching(radius, **options), Store()
+    if not (scheduler or isinstance(left, str | Path) or isinstance(right, str | Path)):
+        return to_astropy(matching.join_tables(as_arrow(left), as_arrow(right)))
+    one, two = (TableFiles(_as_location(rows, store)) for rows in (left, right))
+    with matched(one, two, matching, store, scheduler, progress) as rows:
+        result = to_astropy(pa.table(rows))
+    _warn(one.notes + two.notes)
+    return result
 
 
 def targets(run: str, output: str | Path | None = None, **options: Any) -> Table:

@@ -37,6 +37,10 @@ class StoreError(QselError):
     """The store cannot be read or written."""
 
 
+class ClusterError(QselError):
+    """A Dask cluster cannot be reached, or cannot finish the work."""
+
+
 class SampError(QselError):
     """The desktop's SAMP hub or one of its clients cannot be reached."""
 

@@ -5,9 +5,12 @@ two server threads enter it at once.
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -15,22 +18,48 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+_this_thread = threading.local()
+
 
 def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
-    """Yield ``work(item)`` in order, running only a few items ahead so that memory stays bounded."""
+    """Yield ``work(item)`` in order, running only a few items ahead so that memory stays bounded.
+
+    There is a thread for each core that is free. Give ``threads`` for work that waits rather than computes.
+    """
+    if threads is None and getattr(_this_thread, "has_one_core", False):
+        yield from map(work, items)
+        return
+    threads = threads or CORES
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
-                if len(pending) > threads:
+                while len(pending) > threads or (pending and pending[0].done()):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def on_all_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`in_threads` for a job's outermost loop. If that fills the cores, the work starts no threads of its own."""
+    items = iter(items)
+    first = deque(islice(items, CORES))
+    each = partial(on_one_core, work) if len(first) == CORES else work
+    yield from in_threads(each, chain((first.popleft() for _ in range(len(first))), items))
+
+
+def on_one_core(work: Callable[[Item], Result], item: Item) -> Result:
+    """``work(item)``, while the other cores are busy with other items."""
+    before, _this_thread.has_one_core = getattr(_this_thread, "has_one_core", False), True
+    try:
+        return work(item)
+    finally:
+        _this_thread.has_one_core = before
 
 
 def over_rows(work: Callable[[slice], Result], n_rows: int, chunk_rows: int) -> list[Result]:

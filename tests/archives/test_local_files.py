@@ -11,7 +11,7 @@ from vo_qsel.archives.catalogs import open_catalog, overrides_for
 from vo_qsel.archives.recognise import recognise
 from vo_qsel.errors import InputError
 from vo_qsel.sky.regions import AllSky, Box, Cone, Patches
-from vo_qsel.sky.tiles import tiles
+from vo_qsel.sky.tiles import Tile, tiles
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
@@ -61,10 +61,10 @@ def test_a_region_gives_all_its_rows_once_and_few_others(saved, region, margin_d
     catalog = open_catalog("gaia", saved(truth))
     inside = truth.filter(region.contains(floats(truth, "ra"), floats(truth, "dec"), margin_deg))
     ids = catalog.fetch(region, margin_deg * 3600)["gaia_id"].to_pylist()
-    assert ids == sorted(set(ids))
-    assert set(inside["gaia_id"].to_pylist()) <= set(ids)
-    assert len(ids) <= 1.1 * len(inside)
-    assert catalog.count(region) >= len(catalog.fetch(region))
+    assert len(ids) == len(set(ids))
+    assert (inside_ids := set(inside["gaia_id"].to_pylist())) <= set(ids)
+    assert len(ids) <= 1.5 * len(inside) if isinstance(region, Tile) else ids == sorted(inside_ids)
+    assert catalog.count(region) == pytest.approx(len(catalog.fetch(region)), rel=0.3, abs=100)
 
 
 def test_rows_without_a_position_are_counted_and_reported(saved):

@@ -33,7 +33,7 @@ def test_classify_keeps_every_row_and_column(awkward):
     assert table.select(own).rename_columns(awkward.schema.names).equals(awkward)
     assert table["qsel_flags"].to_pylist() == [None, "no_position", None]
     assert table["is_candidate"].to_pylist() == [True, False, True]
-    assert result.notes == ["Your column 'p_qso' is kept as 'p_qso_input', since a result has its name."]
+    assert result.notes == ["Results have the names of some of your columns, which are kept as: p_qso_input."]
 
 
 def test_a_table_run_merges_and_drops_nothing(store, awkward):
@@ -62,7 +62,8 @@ def test_no_rows_give_every_column(store):
 def test_pieces_give_the_same_scores_as_the_whole(sky, monkeypatch):
     rows = sky.catalogs["sdss"].slice(0, 3000)
     whole, counted = classified(rows)
-    streamed, recounted = classified(pa.RecordBatchReader.from_batches(rows.schema, rows.to_batches(700)))
+    monkeypatch.setattr(classify, "BATCH_ROWS", 700)
+    streamed, recounted = classified(rows)
     assert streamed.equals(whole)
     assert recounted.counts == counted.counts
 

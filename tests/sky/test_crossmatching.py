@@ -221,7 +221,7 @@ def test_the_command_says_what_it_read_matched_and_could_not_place(files, tmp_pa
 
 def test_the_command_names_its_own_option_and_spares_its_inputs(files, tmp_path):
     assert "--column2 ra=NAME --column2 dec=NAME" in xmatch(*files[:2], "-o", tmp_path / "out.csv").output
-    assert "is one of the tables to be matched" in xmatch(*files, "-o", files[0]).output
+    assert "is also an input" in xmatch(*files, "-o", files[0]).output
     assert files[0].read_text().startswith("name,ra,dec")
 
 

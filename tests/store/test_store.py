@@ -1,7 +1,7 @@
 import datetime as dt
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -103,8 +103,9 @@ def test_pruning_spares_tables_live_drafts_and_recent_files(home):
     table = publish(store, ROWS, "mine")
     (home / "cache").mkdir()
     (home / "cache" / "reply").write_bytes(b"12345")
-    with store.draft("abandoned") as abandoned:
+    with suppress(KeyboardInterrupt), store.draft("abandoned") as abandoned:
         (abandoned / "part").write_bytes(b"123")
+        raise KeyboardInterrupt
     with store.draft("live") as live:
         assert prune(store, 1) == {"cached rows": 0, "unfinished runs": 0}
         assert prune(store, 0) == {"cached rows": 5, "unfinished runs": 3}

@@ -42,8 +42,11 @@ class Catalog(Protocol):
             If the rows cannot be had whole.
         """
 
-    def count(self, region: Region) -> int | None:
-        """A cheap upper bound on the rows in a region, or None if only a service could tell."""
+    def count(self, region: Region, margin_arcsec: float = 0.0) -> int | None:
+        """About how many rows a region holds, or None if only a service could tell.
+
+        0 is exact, and holds for the margin too.
+        """
 
     def provenance(self) -> dict[str, str]:
         """Where the rows came from, with a ``digest`` that changes if they do."""
@@ -56,13 +59,14 @@ def open_catalog(
     offline: bool = False,
     overrides: Mapping[str, str] = {},
     not_null: str = "",
+    progress: Progress = silent,
 ) -> Catalog:
     """Open a survey. Nothing is asked of the network until the first fetch.
 
     Parameters
     ----------
     location
-        A file; the name of one declared service; or a TAP or SkyServer URL, with ``#TABLE`` if need be.
+        A file or folder; the name of one declared service; or a TAP or SkyServer URL, with ``#TABLE`` if need be.
         With none, the declared services are tried in order.
     offline
         Use only what is cached.
@@ -74,7 +78,7 @@ def open_catalog(
     survey = survey_named(survey) if isinstance(survey, str) else survey
     overrides = overrides_for(survey, overrides)
     if location and not _is_service(survey, str(location)):
-        return LocalCatalog(survey, Path(location).expanduser(), overrides)
+        return LocalCatalog(survey, Path(location).expanduser(), overrides, progress)
     from vo_qsel.archives.remote import RemoteCatalog
 
     return RemoteCatalog(survey, location, offline=offline, overrides=overrides, not_null=not_null)
@@ -82,7 +86,7 @@ def open_catalog(
 
 def _is_service(survey: Survey, location: str) -> bool:
     is_named = any(service.name.lower() == location.lower() for service in survey.services)
-    return location.lower().startswith(("http://", "https://")) or (is_named and not Path(location).is_file())
+    return location.lower().startswith(("http://", "https://")) or (is_named and not Path(location).exists())
 
 
 def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[str, str]:

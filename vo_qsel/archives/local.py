@@ -1,100 +1,88 @@
-"""A survey's rows from a file on this machine."""
+"""A survey's rows from a file or a folder on this machine."""
 
-import mmap
-import zlib
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from vo_qsel.archives.recognise import recognise
+from vo_qsel.archives.converting import convert
+from vo_qsel.archives.recognise import pick_columns, taken_names
 from vo_qsel.archives.surveys import Survey
 from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
-from vo_qsel.sky import healpix, ranges
+from vo_qsel.settings import home_folder
 from vo_qsel.sky.regions import Region
-from vo_qsel.tables.arrays import floats
+from vo_qsel.sky.sphere import Floats
+from vo_qsel.sky.tiles import Tile
+from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
+from vo_qsel.store.spool import KEY
+from vo_qsel.tables.arrays import ra_dec
+from vo_qsel.tables.columns import Picks, picked_names
+from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.metadata import TableInfo
-from vo_qsel.tables.reading import read_table
-
-_INDEX_ORDER = 6
-"""The finest order whose cells fit 16 bits, which NumPy sorts by radix."""
-_CROWDED_ROWS = 256
 
 
 class LocalCatalog:
-    """A file held in memory, with its rows indexed by sky cell."""
+    """A table of any size, under our column names. A sorted copy, if it needs one, serves later runs too."""
 
     is_local = True
 
-    def __init__(self, survey: Survey, path: Path, overrides: Mapping[str, str]) -> None:
-        self._survey, self._path = survey, path
-        table = read_table(path)
-        self.simulated = "simulated" in TableInfo.of(table.schema).provenance
+    def __init__(
+        self, survey: Survey, path: Path, overrides: Mapping[str, str], progress: Progress = silent
+    ) -> None:
+        self._files = files = TableFiles(path)
+        self.simulated = "simulated" in TableInfo.of(files.schema).provenance
         try:
-            self._sources, self.taken, self.notes = recognise(table, overrides, survey)
+            picks, notes = pick_columns(files.sample(), overrides, survey)
+            position = (picks["ra"].name, picks["dec"].name)
+            copy = home_folder() / "cache" / "sorted" / copy_name(files, survey, picks)
+            placing = partial(_declared, picks, survey)
+            self._table = SkyTable(files, picked_names(picks), position, placing, copy, progress)
         except InputError as error:
             raise InputError(
                 f"{path}, given as {survey.label}: {_scoped_advice(str(error), survey)}"
             ) from error
-        self._n_unplaced = self._sources["ra"].null_count
-        if self._n_unplaced == len(table) > 0:
+        self.taken, self.notes = taken_names(picks), [*files.notes, *notes]
+        n_unplaced = self._table.n_unplaced
+        if n_unplaced == files.n_rows > 0:
             raise InputError(
                 f"No row of {path} has a usable position in {self.taken['ra']!r} and {self.taken['dec']!r}. "
                 f"Name the right columns with --column {survey.name}.ra=NAME --column {survey.name}.dec=NAME."
             )
-        if self._n_unplaced:
-            self.notes.append(f"{self._n_unplaced:,} rows of {path.name} have no usable position: not used.")
-
-        self._ra, self._dec = floats(self._sources, "ra"), floats(self._sources, "dec")
-        cells = healpix.nested_index(self._ra, self._dec, _INDEX_ORDER).astype(np.uint16)  # -1 goes last.
-        self._rows_by_cell = np.argsort(cells, kind="stable")
-        self._cell_starts = np.append(
-            0, np.cumsum(np.bincount(cells, minlength=healpix.n_cells(_INDEX_ORDER)))
-        )
+        if n_unplaced:
+            self.notes.append(f"{n_unplaced:,} rows of {path.name} have no usable position: not used.")
+        if n_bytes := self._table.copied_bytes:
+            self.notes.append(
+                f"A sorted copy of {path.name} ({n_bytes / 1e6:,.0f} MB) is kept for later runs, until pruned."
+            )
 
     def fetch(self, region: Region, margin_arcsec: float = 0.0, progress: Progress = silent) -> pa.Table:
-        """Rows in the file's order."""
+        """Rows in the table's order. Those of a tile stay as they are stored, which is quicker."""
         margin_deg = margin_arcsec / 3600
-        cells = ranges.cells_touched(region.index_ranges(margin_deg), _INDEX_ORDER)
-        is_inner = self._cell_starts[cells + 1] - self._cell_starts[cells] > _CROWDED_ROWS
-        # A crowded cell that is inside at 64 spots is taken whole: a few rows too many, and none to test.
-        spots = healpix.cell_centres(healpix.descendants(cells[is_inner], 3).reshape(-1), _INDEX_ORDER + 3)
-        is_inner[is_inner] = region.contains(*spots, margin_deg).reshape(-1, 64).all(axis=1)
-        inner, edge = cells[is_inner], self._rows_in(cells[~is_inner])
-        edge = edge[region.contains(self._ra[edge], self._dec[edge], margin_deg)]
-        rows = np.concatenate([self._rows_in(inner), edge])
-        if len(rows) == len(self._sources):
-            return self._sources
-        if len(rows) * 200 < len(self._sources):
-            return self._sources.take(np.sort(rows))
-        is_wanted = np.zeros(len(self._sources), bool)  # For many rows, quicker than sorting them.
-        is_wanted[rows] = True
-        return self._sources.take(np.flatnonzero(is_wanted))
+        rows = self._table.rows(region, margin_deg)
+        if not isinstance(region, Tile):
+            inside = np.flatnonzero(region.contains(*ra_dec(rows), margin_deg))
+            rows = rows.take(inside[np.argsort(rows[ROW].to_numpy()[inside])])
+        return rows.drop_columns([KEY, ROW])
 
-    def count(self, region: Region) -> int:
-        cover = region.index_ranges()
-        cells = ranges.cells_touched(cover, _INDEX_ORDER)
-        if len(cells) > 1:
-            return int((self._cell_starts[cells + 1] - self._cell_starts[cells]).sum())
-        rows = self._rows_in(cells)
-        return int(ranges.holds(cover, healpix.nested_index(self._ra[rows], self._dec[rows])).sum())
-
-    def _rows_in(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self._rows_by_cell[ranges.consecutive(self._cell_starts[cells], self._cell_starts[cells + 1])]
+    def count(self, region: Region, margin_arcsec: float = 0.0) -> int:
+        return self._table.count(region, margin_arcsec / 3600)
 
     def provenance(self) -> dict[str, str]:
-        stated = {"file": self._path.name, "rows": str(len(self._sources)), "digest": self._digest}
-        return stated | ({"rows_without_position": str(self._n_unplaced)} if self._n_unplaced else {})
+        files, n_unplaced = self._files, self._table.n_unplaced
+        stated = {"file": files.path.name, "rows": str(files.n_rows), "digest": self._digest}
+        return stated | ({"rows_without_position": str(n_unplaced)} if n_unplaced else {})
 
     @cached_property
     def _digest(self) -> str:
-        """A checksum notices a changed file, which is all that is needed, and costs little."""
-        with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return f"crc32:{zlib.crc32(content):08x}:{len(content)}"
+        return self._files.checksum() if self._files.is_small else f"listing:{self._files.digest}"
+
+
+def _declared(picks: Picks, survey: Survey, rows: pa.Table) -> tuple[pa.Table, Floats, Floats]:
+    sources = convert(rows, picks, [survey])
+    return sources, *ra_dec(sources)
 
 
 def _scoped_advice(message: str, survey: Survey) -> str:

@@ -65,7 +65,7 @@ class RemoteCatalog:
         self._digests.add(_digest(rows))
         return rows.combine_chunks()
 
-    def count(self, region: Region) -> None:
+    def count(self, region: Region, margin_arcsec: float = 0.0) -> None:
         return None
 
     def _in_first_schema(self, rows: pa.Table) -> pa.Table:

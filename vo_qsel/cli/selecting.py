@@ -42,6 +42,7 @@ _z_range_option = click.option(
 @terminal.cut_options
 @click.option("--name", metavar="RUN", help="The run's name.  [default: run1, run2, ...]")
 @terminal.output_option("Write the candidates, best first.")
+@terminal.scheduler_option
 @click.option("--samp", is_flag=True, help="Send the candidates to TOPCAT and Aladin.")
 def select(
     cone: tuple[str, ...] | None,
@@ -51,6 +52,7 @@ def select(
     recipe: str | None,
     name: str | None,
     output: Path | None,
+    scheduler: str | None,
     samp: bool,
     **options: Any,
 ) -> None:
@@ -72,12 +74,12 @@ def select(
         check_output(output)
         terminal.check_not_an_input(output, [moc, chosen.table, *chosen.catalogs.values()])
     with terminal.progress_bars() as progress:
-        run = run_selection(chosen, store, name=name, progress=progress)
+        run = run_selection(chosen, store, name=name, scheduler=scheduler, progress=progress)
     print_run(run)
     if earlier:
         click.echo("\n".join(earlier.differences(run)))
     if output:
-        write_table(run.candidates(), output)
+        write_table(run.candidates_table.reader(), output)
         click.echo(f"Wrote {run.summary.n_candidates:,} candidates to {output}.")
     elif not samp:
         click.echo(f"Write the candidates with: vo-qsel export {run.name} -o candidates.vot")
@@ -86,13 +88,14 @@ def select(
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", metavar="FILE_OR_FOLDER", type=click.Path(path_type=Path))
 @terminal.output_option("Write every row, in order, with the added columns.", required=True)
 @terminal.column_option
 @_model_option
 @_prior_option
 @_z_range_option
 @terminal.cut_options
+@terminal.scheduler_option
 def classify(
     file: Path,
     output: Path,
@@ -100,23 +103,24 @@ def classify(
     model: str | None,
     prior: str | None,
     z_range: tuple[float, float] | None,
+    scheduler: str | None,
     **cuts: Any,
 ) -> None:
     """Score a table of SDSS magnitudes. Nothing is fetched or stored."""
     from vo_qsel.models.registry import DEFAULT_MODEL, load_model
-    from vo_qsel.selection.classify import BATCH_ROWS, Classification
+    from vo_qsel.selection.classify import Classification
     from vo_qsel.selection.cuts import Cuts, cuts_from
     from vo_qsel.selection.scoring import caveats
-    from vo_qsel.tables.reading import read_batches
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.writing import check_output, write_table
 
     check_output(output)
     terminal.check_not_an_input(output, [file])
     scorer = load_model(model or DEFAULT_MODEL, prior=Path(prior) if prior else None)
-    result = Classification(
-        read_batches(file, BATCH_ROWS), scorer, cuts_from(Cuts(), **cuts), z_range, columns
-    )
-    write_table(result.reader(), output)
+    result = Classification(TableFiles(file), scorer, cuts_from(Cuts(), **cuts), z_range, columns)
+    with terminal.progress_bars() as progress, result.resumable(Store(), scheduler, progress) as rows:
+        write_table(rows, output)
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
     for note in [*result.notes, *caveats(scorer.name)]:

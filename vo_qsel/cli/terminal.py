@@ -4,12 +4,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from vo_qsel.store.records import Run
 
 
 @contextmanager
@@ -54,6 +57,11 @@ column_option = click.option(
 )
 
 
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Share the work among a Dask cluster that sees the same files."
+)
+
+
 def output_option(help_text: str, required: bool = False) -> Callable[[Any], Any]:
     endings = "The ending sets the format: .vot, .fits, .csv, .tsv or .parquet."
     path = click.Path(dir_okay=False, path_type=Path)
@@ -78,6 +86,13 @@ def check_not_an_input(output: Path, inputs: Sequence[str | Path | None]) -> Non
     for path in inputs:
         if path and output.exists() and Path(path).exists() and output.samefile(path):
             raise InputError(f"{output} is also an input, and would be lost. Choose another name for -o.")
+        if path and Path(path).is_dir() and Path(path).resolve() in output.resolve().parents:
+            raise InputError(f"{output} would become part of the input {path}. Give -o a file outside it.")
+
+
+def check_not_an_input_of(run: "Run", output: Path) -> None:
+    recipe = run.summary.recipe
+    check_not_an_input(output, [recipe["table"], recipe["prior"], *recipe["catalogs"].values()])
 
 
 def print_counts(counts: Mapping[str, int]) -> None:

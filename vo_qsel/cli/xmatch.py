@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from vo_qsel.cli.terminal import as_mapping
+from vo_qsel.cli.terminal import as_mapping, check_not_an_input, progress_bars, scheduler_option
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FILE = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
@@ -91,22 +91,31 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=float,
     help="The prior share of rows that have a counterpart.  [default: fitted]",
 )
-def xmatch(first: Path, second: Path, output: Path, **options: Any) -> None:
-    """Match two tables by position, and write them side by side."""
+@scheduler_option
+def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **options: Any) -> None:
+    """Match two tables by position, and write them side by side.
+
+    Each is a file, a folder of Parquet or FITS files, or a HATS catalogue, of any size.
+    """
     from vo_qsel.parallel import in_threads
-    from vo_qsel.sky.crossmatch import crossmatch
+    from vo_qsel.selection.tiled_match import matched
+    from vo_qsel.sky.crossmatch import Matching
+    from vo_qsel.store.store import Store
+    from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.metadata import TableInfo
-    from vo_qsel.tables.reading import read_table
     from vo_qsel.tables.writing import check_output, write_table
 
     check_output(output)
-    if output.exists() and (output.samefile(first) or output.samefile(second)):
-        raise click.UsageError(f"{output} is one of the tables to be matched. Give -o another file.")
-    matched = crossmatch(*in_threads(read_table, [first, second]), **options)
-    write_table(matched, output)
-    for line in _summary(TableInfo.of(matched.schema).provenance, first, second):
+    check_not_an_input(output, [first, second])
+    matching = Matching(**options)
+    left, right = in_threads(TableFiles, [first, second])
+    with progress_bars() as progress, matched(left, right, matching, Store(), scheduler, progress) as rows:
+        write_table(rows, output)
+    facts = TableInfo.of(rows.schema).provenance
+    for line in [*_summary(facts, first, second), *(f"Note: {note}" for note in left.notes + right.notes)]:
         click.echo(line)
-    click.echo(f"Wrote {len(matched):,} rows to {output}")
+    n_unmatched = int(facts["rows_1"]) - int(facts["matched_1"])
+    click.echo(f"Wrote {int(facts['pairs']) + n_unmatched * (matching.join == 'left'):,} rows to {output}")
 
 
 def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:

@@ -2,55 +2,81 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice, starmap
 
+import numpy as np
 import pyarrow as pa
 
 from vo_qsel import __version__
 from vo_qsel.archives.converting import convert
 from vo_qsel.archives.recognise import pick_columns, taken_names
-from vo_qsel.archives.surveys import load_declared, survey_named
+from vo_qsel.archives.surveys import Survey, load_declared, survey_named
+from vo_qsel.cluster import workers
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import DEFAULT_MODEL
-from vo_qsel.parallel import in_threads
+from vo_qsel.parallel import on_all_cores
+from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
 from vo_qsel.selection.scoring import scored_columns
-from vo_qsel.tables.arrays import side_by_side
-from vo_qsel.tables.columns import Header
+from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name, keyed
+from vo_qsel.store.store import Store
+from vo_qsel.tables.arrays import reader_of, side_by_side
+from vo_qsel.tables.columns import Header, Picks, picked_names
+from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.metadata import TableInfo
 
 BATCH_ROWS = 131_072
+_BATCH_BYTES = 64 << 20
 _FOR_INFORMATION = ("ra", "dec", "ebv", "u0", "g0", "r0", "i0", "z0")
 """Added only where the user has no column of that name."""
 
 
+@dataclass(frozen=True)
+class _Scorer:
+    """Gives the added columns of some rows. It is all that a worker needs."""
+
+    picks: Picks
+    surveys: list[Survey]
+    model: Model
+    cuts: Cuts
+    z_range: tuple[float, float] | None
+
+    def __call__(self, own: pa.Table) -> pa.Table:
+        sources = convert(own, self.picks, self.surveys)
+        position = sources.select([name for name in ("ra", "dec") if name in sources.schema.names])
+        return side_by_side(position, scored_columns(sources, self.model, self.cuts, self.z_range))
+
+
 class Classification:
-    """A table's rows, in order, with their own columns and the added ones. Rows are scored as they are read."""
+    """A table's rows, in order, with their own columns and the added ones."""
 
     def __init__(
         self,
-        rows: pa.Table | pa.RecordBatchReader,
+        rows: pa.Table | TableFiles,
         model: Model,
         cuts: Cuts | None = None,
         z_range: tuple[float, float] | None = None,
         columns: Mapping[str, str] | None = None,
     ) -> None:
         check_z_range(z_range)
-        self._model, self._cuts, self._z_range = model, cuts or Cuts(), z_range
-        self._surveys = list(load_declared().values())
-        sample, self._pieces = _pieces(rows)
-        self._picks, self.notes = pick_columns(sample, columns or {})
-        self.taken = taken_names(self._picks)
+        self._rows = rows
+        self._sample = sample = rows.sample() if isinstance(rows, TableFiles) else rows
+        picks, notes = pick_columns(sample, columns or {})
+        self._scorer = _Scorer(picks, list(load_declared().values()), model, cuts or Cuts(), z_range)
+        self.notes = [*rows.notes, *notes] if isinstance(rows, TableFiles) else notes
+        self.taken = taken_names(picks)
         self.counts: Counter[str] = Counter()
         """The count after each cut, of the rows read so far."""
         # A trained model names its own missing inputs, which need not be SDSS's.
-        if model.name == DEFAULT_MODEL and not self._picks.keys() & set(survey_named("sdss").measurements):
+        if model.name == DEFAULT_MODEL and not picks.keys() & set(survey_named("sdss").measurements):
             raise no_magnitudes_error(sample.schema)
 
-        ours = self._added(sample.slice(0, 0))
+        ours = self._scorer(sample.slice(0, 0))
         own_names = {name.lower() for name in sample.schema.names}
         ours = ours.drop_columns(
             [name for name in _FOR_INFORMATION if name in own_names & {*ours.schema.names}]
@@ -66,18 +92,54 @@ class Classification:
         )
 
     def reader(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(self.schema, self._batches())
+        """Rows are scored as they are read."""
+        scored = on_all_cores(lambda own: (own, self._scorer(own)), self._parts())
+        return reader_of(self.schema, starmap(self._joined, scored))
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        for own, ours in in_threads(lambda piece: (piece, self._added(piece)), self._pieces):
-            self.counts.update({"rows": len(own)})
-            self.counts.update({step: int(kept.sum()) for step, kept in self._cuts.steps(ours)})
-            yield from self._layout.join(own, ours).replace_schema_metadata(self.schema.metadata).to_batches()
+    @contextmanager
+    def resumable(
+        self, store: Store, scheduler: str | None = None, progress: Progress = silent
+    ) -> Iterator[pa.RecordBatchReader]:
+        """`reader`, to be read within the block. If that is not left normally, a large table's scores are kept."""
+        files, scorer = self._rows, self._scorer
+        if not (scheduler or (isinstance(files, TableFiles) and not files.is_small)):
+            yield self.reader()
+            return
+        name, n_rows = None, len(self._sample)
+        if isinstance(files, TableFiles):
+            decisive = vars(scorer) | {"model": scorer.model.version}, BATCH_ROWS
+            name, n_rows = job_name("classify", files.path, files.digest, decisive), files.n_rows
+        with workers(scheduler) as spread, store.draft(name) as folder:
+            spool = Spool(folder)
+            parts = islice(self._parts(picked_names(scorer.picks)), len(spool.pieces), None)
+            # A slice would be sent with all the rows that it was cut from.
+            scores = spread(
+                scorer, (part.take(np.arange(len(part))) for part in parts) if scheduler else parts
+            )
+            for _ in spool.filling(Piece(keyed(rows, np.arange(len(rows))), Counter()) for rows in scores):
+                progress("Scoring", spool.n_rows, n_rows)
 
-    def _added(self, own: pa.Table) -> pa.Table:
-        sources = convert(own, self._picks, self._surveys)
-        position = sources.select([name for name in ("ra", "dec") if name in sources.schema.names])
-        return side_by_side(position, scored_columns(sources, self._model, self._cuts, self._z_range))
+            def joined(own: pa.Table, scores: SavedPiece) -> pa.Table:
+                progress("Writing", self.counts["rows"] + len(own), n_rows)
+                return self._joined(own, scores.read())
+
+            yield reader_of(self.schema, starmap(joined, zip(self._parts(), spool.pieces, strict=True)))
+
+    def _parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        files = self._rows
+        if isinstance(files, TableFiles):
+            n_rows = min(BATCH_ROWS, files.rows_within(_BATCH_BYTES))
+            if not files.is_small:
+                return files.parts(n_rows, columns)
+        else:
+            n_rows = BATCH_ROWS
+        rows = self._sample if columns is None else self._sample.select(columns)
+        return (rows.slice(start, n_rows) for start in range(0, max(len(rows), 1), n_rows))
+
+    def _joined(self, own: pa.Table, ours: pa.Table) -> pa.Table:
+        self.counts.update({"rows": len(own)})
+        self.counts.update({step: int(kept.sum()) for step, kept in self._scorer.cuts.steps(ours)})
+        return self._layout.join(own, ours)
 
 
 def no_magnitudes_error(schema: pa.Schema) -> InputError:
@@ -86,12 +148,3 @@ def no_magnitudes_error(schema: pa.Schema) -> InputError:
         "Name them, as in --column psf_u=NAME, or all five with --column 'psf_{band}=mag_{band}'. "
         "If the table has only positions, vo-qsel select --table fetches them, unless it is offline."
     )
-
-
-def _pieces(rows: pa.Table | pa.RecordBatchReader) -> tuple[pa.Table, Iterator[pa.Table]]:
-    """Rows by which to recognise the columns, and then every row, a piece at a time."""
-    if isinstance(rows, pa.Table):
-        return rows, (rows.slice(start, BATCH_ROWS) for start in range(0, max(len(rows), 1), BATCH_ROWS))
-    pieces = (pa.table(batch) for batch in rows)
-    first = next(pieces, rows.schema.empty_table())
-    return first, chain([first], pieces)

@@ -1,31 +1,33 @@
 """The one way from a recipe to a stored run, for the command line, Python and the service alike."""
 
-import hashlib
 import json
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from vo_qsel import __version__
+from vo_qsel.cluster import workers
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import load_model
-from vo_qsel.parallel import in_threads
 from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.footprint import footprint
-from vo_qsel.selection.plans import PIECE_ROWS, Plan, RegionPlan, TablePlan
+from vo_qsel.selection.plans import Plan, RegionPlan, TablePlan
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.saving import RunDraft
+from vo_qsel.selection.surveying import PRIMARY_SURVEY
 from vo_qsel.sky.identify import false_match_rate
 from vo_qsel.sky.regions import AllSky
+from vo_qsel.sky.tiles import Tile
 from vo_qsel.store.records import Run, Summary
+from vo_qsel.store.spool import job_name
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.metadata import SIMULATED, TableInfo
-from vo_qsel.tables.reading import read_table
 
 _WELL_COVERED = 0.95
 
@@ -37,29 +39,32 @@ def run_selection(
     table: pa.Table | None = None,
     model: Model | None = None,
     name: str | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
 ) -> Run:
     """Fetch, cross-identify, classify and store. Either the whole run appears in the store, or nothing.
 
-    ``table`` and ``model`` stand in for the recipe's own, for those that have no file.
+    ``table`` and ``model`` stand in for the recipe's own, for those that have no file. With the address of a
+    Dask ``scheduler``, its workers do the pieces.
     """
     if name is not None:
         store.check_free("runs", name)
-    progress("Reading", 0, 1)
-    plan = _plan(recipe, table, model, progress)
-    pieces = plan.pieces()
-    progress("Reading", 1, 1)
-    with store.draft(_resume_key(plan)) as folder:
-        draft = RunDraft(folder)
-        # Within a piece, archives report their own steps, which would garble if several did at once.
-        inner = progress if len(pieces) == 1 else silent
-        progress("Selecting", draft.n_pieces, len(pieces))
-        for piece in in_threads(lambda piece: plan.work(piece, inner), pieces[draft.n_pieces :]):
-            draft.add(piece)
-            progress("Selecting", draft.n_pieces, len(pieces))
-        name = name or store.next_run_name()
-        summary = _summary(plan, draft)
-        draft.commit(store, name, summary, _table_info(name, plan, summary))
+    with workers(scheduler) as spread:
+        progress("Reading", 0, 1)
+        plan = _plan(recipe, table, model, progress)
+        if scheduler:
+            _check_local(plan)
+        pieces = plan.pieces()
+        progress("Reading", 1, 1)
+        with store.draft(_resume_key(plan, pieces)) as folder:
+            draft = RunDraft(folder)
+            # Within a piece, archives report their own steps, which would garble if several did at once.
+            work = partial(plan.work, progress=progress if len(pieces) == 1 and not scheduler else silent)
+            for n_done in draft.filling(spread(work, pieces[draft.n_pieces :])):
+                progress("Selecting", n_done, len(pieces))
+            name = name or store.next_run_name()
+            summary = _summary(plan, draft)
+            draft.commit(store, name, summary, _table_info(name, plan, summary))
     return store.run(name)
 
 
@@ -69,23 +74,40 @@ def _plan(recipe: Recipe, table: pa.Table | None, model: Model | None, progress:
     prior = Path(recipe.prior) if recipe.prior else None
     model = load_model(model or recipe.model, prior=prior, may_fetch=not recipe.offline, progress=progress)
     if recipe.region is not None:
-        return RegionPlan(recipe, model, recipe.region)
-    return TablePlan(recipe, model, read_table(str(recipe.table)) if table is None else table)
+        return RegionPlan(recipe, model, recipe.region, progress)
+    if table is not None:
+        return TablePlan(recipe, model, table, progress)
+    files = TableFiles(str(recipe.table))
+    plan = TablePlan(recipe, model, files.read(), progress)
+    plan.notes += files.notes
+    return plan
 
 
-def _resume_key(plan: Plan) -> str | None:
+def _check_local(plan: Plan) -> None:
+    """Each worker would keep to an archive's rate limit on its own, and so together they would not."""
+    for each in plan.surveys:
+        if not each.catalog.is_local:
+            name = each.survey.name
+            otherwise = "" if name == PRIMARY_SURVEY else f" or --without {name}"
+            raise InputError(
+                f"A cluster works on files only, but {each.survey.label} would come from an archive. "
+                f"Give --catalog {name}=FOLDER{otherwise}, or leave out the scheduler."
+            )
+
+
+def _resume_key(plan: Plan, pieces: Sequence[object]) -> str | None:
     """Names all that decides the pieces. Archives' rows need none: their cache is what resumes."""
     if not (isinstance(plan, RegionPlan) and plan.is_local):
         return None
-    sources = [(repr(each.survey), each.catalog.provenance()) for each in plan.surveys]
-    decisive = [__version__, PIECE_ROWS, plan.recipe.to_dict(), plan.model.version, sources]
-    return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:32]
+    sources = [(each.survey, each.catalog.provenance()) for each in plan.surveys]
+    cells = [(tile.order, tile.index) for tile in pieces if isinstance(tile, Tile)]
+    return job_name(plan.recipe.to_dict(), plan.model.version, sources, cells)
 
 
 def _summary(plan: Plan, draft: RunDraft) -> Summary:
-    recipe, tally, candidates = plan.recipe, draft.tally, draft.candidates()
+    recipe, tally = plan.recipe, draft.tally
     catalogs = {each.survey.name: each.catalog for each in plan.surveys}
-    notes = [*plan.notes, *(note for catalog in catalogs.values() for note in catalog.notes)]
+    notes = [*plan.notes, *draft.notes, *(note for catalog in catalogs.values() for note in catalog.notes)]
     area_deg2 = None
     if recipe.region is not None:
         area_deg2 = footprint(draft.files, draft.n_rows, recipe.region).area_deg2
@@ -109,8 +131,8 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
             for step, count in tally.items()
             if step in labels or ":" not in step
         },
-        n_candidates=len(candidates),
-        expected_quasars=float(np.sum(floats(candidates, "p_qso"))),
+        n_candidates=draft.n_candidates,
+        expected_quasars=draft.expected_quasars,
         simulated=plan.simulated,
         false_match_rates={
             name: _false_matches(tally, name) for name in catalogs if f"{name}:matched" in tally

@@ -3,10 +3,11 @@
 A piece's rows depend only on the recipe: not on the other pieces, their size, or who works on them.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,9 +36,10 @@ from vo_qsel.selection.scoring import caveats, scored_columns
 from vo_qsel.selection.surveying import PRIMARY_SURVEY, asked_for, chosen_surveys, open_survey
 from vo_qsel.sky.astrometry import Defaults
 from vo_qsel.sky.healpix import nested_index
-from vo_qsel.sky.regions import Patches, Region
-from vo_qsel.sky.tiles import Tile, tiles
+from vo_qsel.sky.regions import Moc, Patches, Region
+from vo_qsel.sky.tiles import Tile, divided
 from vo_qsel.store.parts import SKY_INDEX, storable
+from vo_qsel.store.spool import Piece
 from vo_qsel.tables.arrays import ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
@@ -48,22 +50,16 @@ REMOTE_TILE_ORDER = 6
 """0.84 square degrees: about 25,000 SDSS sources, which an archive returns in one reply."""
 
 _FINEST_TILE_ORDER = 10  # 3.4′, already less than the margins
+_SPANNED_PIECES = 8
 _USERS_POSITIONS = Defaults(0.3, 2005.0)
-
-
-class Piece(NamedTuple):
-    """Finished rows in sky order, with `SKY_INDEX` last, and counts that add over pieces."""
-
-    rows: pa.Table
-    tally: Counter[str]
 
 
 class Plan(ABC):
     """What a region and a table share: finding counterparts, scoring and counting."""
 
-    def __init__(self, recipe: Recipe, model: Model, surveys: Sequence[Survey]) -> None:
+    def __init__(self, recipe: Recipe, model: Model, surveys: Sequence[Survey], progress: Progress) -> None:
         self.recipe, self.model = recipe, model
-        self.surveys = list(in_threads(lambda survey: open_survey(survey, recipe), surveys))
+        self.surveys = list(in_threads(lambda survey: open_survey(survey, recipe, progress), surveys))
         self.notes = caveats(model.name)
         self.taken: dict[str, dict[str, str]] = {}
         self.simulated = any(each.catalog.simulated for each in self.surveys)
@@ -77,7 +73,8 @@ class Plan(ABC):
         """At least one, in sky order."""
 
     @abstractmethod
-    def work(self, piece: Any, progress: Progress = silent) -> Piece: ...
+    def work(self, piece: Any, progress: Progress = silent) -> Piece:
+        """Finished rows in sky order, with `SKY_INDEX` last."""
 
     def _fetch(self, region: Region, margins_arcsec: Sequence[float], progress: Progress) -> list[pa.Table]:
         """Each survey's rows. Archives are asked at the same time."""
@@ -122,25 +119,20 @@ class Plan(ABC):
 class RegionPlan(Plan):
     """SDSS gives the sources, tile by tile."""
 
-    def __init__(self, recipe: Recipe, model: Model, region: Region) -> None:
-        super().__init__(recipe, model, chosen_surveys(recipe, model))
+    def __init__(self, recipe: Recipe, model: Model, region: Region, progress: Progress = silent) -> None:
+        super().__init__(recipe, model, chosen_surveys(recipe, model), progress)
         self._region = region
 
     def pieces(self) -> list[Tile]:
-        found = [small for large in tiles(self._region, 0) for small in self._small_enough(large)]
-        return found or [Tile(self._region, 0, 0)]
+        return divided(self._region, self._fullness, _FINEST_TILE_ORDER)
 
-    def _small_enough(self, tile: Tile) -> Iterator[Tile]:
-        counts = [each.catalog.count(tile) for each in self.surveys]
+    def _fullness(self, tile: Tile) -> float:
+        counts = [each.catalog.count(tile, repeats.MARGIN_ARCSEC) for each in self.surveys]
         if counts[0] == 0:
-            return
-        too_wide = None in counts and tile.order < REMOTE_TILE_ORDER and tile.bounding_cone().radius_deg > 0.5
-        too_full = max(count or 0 for count in counts) > PIECE_ROWS and tile.order < _FINEST_TILE_ORDER
-        if not (too_wide or too_full):
-            yield tile
-        else:
-            for child in tile.split():
-                yield from self._small_enough(child)
+            return 0
+        if None in counts and tile.order < REMOTE_TILE_ORDER and tile.bounding_cone().radius_deg > 0.5:
+            return math.inf
+        return max(count or 1 for count in counts) / PIECE_ROWS
 
     def work(self, piece: Tile, progress: Progress = silent) -> Piece:
         sdss, *others = self.surveys
@@ -168,10 +160,10 @@ class RegionPlan(Plan):
 class TablePlan(Plan):
     """A user's table gives the sources, and every row is kept. A survey that it lacks is fetched by position."""
 
-    def __init__(self, recipe: Recipe, model: Model, table: pa.Table) -> None:
+    def __init__(self, recipe: Recipe, model: Model, table: pa.Table, progress: Progress = silent) -> None:
         self._own = storable(table)
         self._sources, taken, notes = recognise(table, overrides_for(None, recipe.columns))
-        super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)))
+        super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)), progress)
         self.taken["table"] = taken
         self.notes += notes
         self.simulated |= "simulated" in TableInfo.of(table.schema).provenance
@@ -208,7 +200,19 @@ class TablePlan(Plan):
             raise no_magnitudes_error(self._own.schema)
 
     def pieces(self) -> list[slice]:
-        return [slice(start, start + PIECE_ROWS) for start in range(0, max(len(self._own), 1), PIECE_ROWS)]
+        n_rows = len(self._own)
+        starts = range(0, max(n_rows, 1), PIECE_ROWS)
+        return [small for start in starts for small in self._halved(start, min(start + PIECE_ROWS, n_rows))]
+
+    def _halved(self, start: int, stop: int) -> Iterator[slice]:
+        """A few rows may be spread over more of a local catalogue than fits in memory."""
+        if stop - start > 1 and (last := self._sky_index[self._order[stop - 1]]) >= 0:
+            span = Moc([max(self._sky_index[self._order[start]], 0), last + 1])
+            if any((each.catalog.count(span) or 0) > _SPANNED_PIECES * PIECE_ROWS for each in self.surveys):
+                yield from self._halved(start, middle := (start + stop) // 2)
+                yield from self._halved(middle, stop)
+                return
+        yield slice(start, stop)
 
     def work(self, piece: slice, progress: Progress = silent) -> Piece:
         rows = self._order[piece]
@@ -222,9 +226,10 @@ class TablePlan(Plan):
         tally = Counter({"rows in the table": len(rows)})
         ours = self._finish(primary, _USERS_POSITIONS, nearby, tally)
         arranged = layout(self._own.schema, with_row_ids(ours.slice(0, 0), 0).schema, self._same - {"row_id"})
-        self.notes += [note for note in arranged.notes if note not in self.notes]
         finished = arranged.join(self._own.take(rows), with_row_ids(ours, 0)).drop_columns("row_id")
-        return Piece(finished.append_column(SKY_INDEX, pa.array(self._sky_index[rows])), tally)
+        return Piece(
+            finished.append_column(SKY_INDEX, pa.array(self._sky_index[rows])), tally, arranged.notes
+        )
 
 
 def with_row_ids(rows: pa.Table, first: int) -> pa.Table:

@@ -1,19 +1,26 @@
 """Writing a run's pieces into a draft of the store, so that an interrupted run can go on from them."""
 
-import json
+import shutil
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.selection.cuts import best_first
-from vo_qsel.selection.plans import Piece, with_row_ids
-from vo_qsel.store.parts import SKY_INDEX, read_part, write_part
+from vo_qsel.parallel import in_threads
+from vo_qsel.selection.plans import with_row_ids
+from vo_qsel.store.parts import SKY_INDEX, UNFINISHED, write_part
 from vo_qsel.store.records import CANDIDATES_FILE, LISTING_FILE, StoredTable, Summary
+from vo_qsel.store.spool import Piece, Spool, keyed
 from vo_qsel.store.store import Store
+from vo_qsel.tables.arrays import floats, reader_of
 from vo_qsel.tables.declared import declared_schema
 from vo_qsel.tables.metadata import TableInfo
+
+_ROWS, _P_SUM = "run:rows", "run:p_qso"
+_P_STEPS = 2**32  # Whole numbers sum to the same however the rows are tiled.
+_ROW_ID_BITS = 33
 
 
 class RunDraft:
@@ -21,57 +28,80 @@ class RunDraft:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._candidates: list[pa.Table] = []
-        self.files: list[Path] = []
-        self.tally: Counter[str] = Counter()
-        self.n_rows = 0
-        while (marker := self._marker(self.n_pieces)).exists():
-            self._record(read_part(marker))
+        self._candidates = Spool(folder / "candidates")
 
     @property
     def n_pieces(self) -> int:
-        return len(self._candidates)
+        return len(self._candidates.pieces)
+
+    @property
+    def tally(self) -> Counter[str]:
+        return self._candidates.tally
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._candidates.notes)
+
+    @property
+    def n_rows(self) -> int:
+        return self.tally[_ROWS]
+
+    @property
+    def n_candidates(self) -> int:
+        return self._candidates.n_rows
+
+    @property
+    def expected_quasars(self) -> float:
+        return self.tally[_P_SUM] / _P_STEPS
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in map(self._part, range(self.n_pieces)) if path.exists()]
 
     def _part(self, number: int) -> Path:
         return self._folder / f"part-{number:06}.parquet"
 
-    def _marker(self, number: int) -> Path:
-        return self._folder / f"finished-{number:06}.parquet"
+    def filling(self, pieces: Iterable[Piece]) -> Iterator[int]:
+        """Add the pieces that come after those already here. Gives their count, first and after each."""
 
-    def add(self, piece: Piece) -> None:
-        rows = with_row_ids(piece.rows, self.n_rows)
-        if len(rows):
-            write_part(rows, self._part(self.n_pieces))
-        counts = json.dumps({"n_rows": len(rows), "tally": piece.tally})
-        candidates = rows.filter(rows["is_candidate"]).replace_schema_metadata({"counts": counts})
-        write_part(candidates, self._marker(self.n_pieces))
-        self._record(candidates)
+        def numbered(first_row: int) -> Iterator[tuple[Path, Piece]]:
+            for number, piece in enumerate(pieces, first_piece):
+                yield self._part(number), piece._replace(rows=with_row_ids(piece.rows, first_row))
+                first_row += len(piece.rows)
 
-    def _record(self, candidates: pa.Table) -> None:
-        counts = json.loads(candidates.schema.metadata[b"counts"])
-        if counts["n_rows"]:
-            self.files.append(self._part(self.n_pieces))
-        self.n_rows += counts["n_rows"]
-        self.tally.update(counts["tally"])
-        self._candidates.append(candidates.replace_schema_metadata())
-
-    def candidates(self) -> pa.Table:
-        """In sky order."""
-        return pa.concat_tables(self._candidates)
+        first_piece = self.n_pieces
+        return self._candidates.filling(in_threads(lambda pair: _written(*pair), numbered(self.n_rows)))
 
     def commit(self, store: Store, name: str, summary: Summary, info: TableInfo) -> None:
-        candidates = self.candidates().replace_schema_metadata(info.metadata)
-        visible = candidates.drop_columns(SKY_INDEX)
-        write_part(best_first(visible), self._folder / CANDIDATES_FILE)
-        write_part(_listing(candidates, name, summary), self._folder / LISTING_FILE)
-        table = StoredTable("runs", name, visible.schema, tuple(self.files), self.n_rows, ("ra", "dec"))
-        folder = store.add(self._folder, table, summary)
-        for number in range(self.n_pieces):
-            (folder / self._marker(number).name).unlink(missing_ok=True)
+        spool = self._candidates
+        visible = spool.schema.remove(spool.schema.get_field_index(SKY_INDEX)).with_metadata(info.metadata)
+        best_first = (rows.drop_columns(SKY_INDEX) for rows in spool.merged())
+        write_part(reader_of(visible, best_first), self._folder / CANDIDATES_FILE)
+        listing = (_listing(piece.read(), name, summary) for piece in spool.pieces)
+        schema = declared_schema("qsel.candidates").append(spool.schema.field(SKY_INDEX))
+        write_part(reader_of(schema, listing), self._folder / LISTING_FILE)
+        for left_by_a_kill in self._folder.glob(f"*{UNFINISHED}"):
+            left_by_a_kill.unlink()
+        table = StoredTable("runs", name, visible, tuple(self.files), self.n_rows, ("ra", "dec"))
+        shutil.rmtree(store.add(self._folder, table, summary) / spool.folder.name, ignore_errors=True)
+
+
+def _written(path: Path, piece: Piece) -> Piece:
+    """Write a piece's rows, and give its candidates by falling ``p_qso`` and then rising ``row_id``."""
+    if len(piece.rows):
+        write_part(piece.rows, path)
+    candidates = piece.rows.take(np.flatnonzero(piece.rows["is_candidate"].to_numpy()))
+    p_qso = np.abs(floats(candidates, "p_qso", np.float32))
+    # The bits of a float that is not negative rise with it, and for a probability there are 30.
+    keys = -(p_qso.view(np.int32).astype(np.int64) << _ROW_ID_BITS) + candidates["row_id"].to_numpy()
+    tally = piece.tally.copy()
+    tally.update({_ROWS: len(piece.rows), _P_SUM: int(np.rint(p_qso * _P_STEPS).astype(np.int64).sum())})
+    return Piece(keyed(candidates, keys), tally, piece.notes)
 
 
 def _listing(candidates: pa.Table, name: str, summary: Summary) -> pa.Table:
-    """The run's rows of ``qsel.candidates``: the same columns whatever the model and the surveys."""
+    """Rows of ``qsel.candidates``, in sky order: the same columns whatever the model and the surveys."""
+    candidates = candidates.take(np.argsort(candidates["row_id"].to_numpy()))
     constants = {"run": name, "model": summary.model, "simulated": summary.simulated}
     columns = {name: candidates[name] for name in candidates.schema.names}
     columns |= {key: pa.repeat(value, len(candidates)) for key, value in constants.items()}

@@ -7,6 +7,7 @@ from vo_qsel.archives.catalogs import open_catalog
 from vo_qsel.archives.surveys import Survey, load_surveys, survey_named
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
+from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.counterparts import Counterparts
 from vo_qsel.selection.recipe import Recipe
 
@@ -48,9 +49,9 @@ def chosen_surveys(recipe: Recipe, model: Model) -> list[Survey]:
     return [survey for name, survey in load_surveys().items() if name in chosen]
 
 
-def open_survey(survey: Survey, recipe: Recipe) -> Counterparts:
+def open_survey(survey: Survey, recipe: Recipe, progress: Progress = silent) -> Counterparts:
     location = locations(recipe).get(survey.name)
     # Beside a user's table, a bare --column is about that table.
     overrides = {key: name for key, name in recipe.columns.items() if recipe.region is not None or "." in key}
-    catalog = open_catalog(survey, location, offline=recipe.offline, overrides=overrides)
+    catalog = open_catalog(survey, location, offline=recipe.offline, overrides=overrides, progress=progress)
     return Counterparts(survey, catalog, is_whole=not (catalog.is_local or urlsplit(location or "").netloc))

@@ -1,8 +1,10 @@
 """Cross-matching any two tables into one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +20,12 @@ from vo_qsel.sky.joining import JOINS, side_by_side
 from vo_qsel.sky.matching import check_find, match_sides
 from vo_qsel.sky.pairs import Neighbours, Pairs, check_radius
 from vo_qsel.sky.sphere import Floats, Mask
-from vo_qsel.tables.columns import Header
+from vo_qsel.tables.columns import Header, Picks
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.positions import ASTROMETRIC_ROLES, no_positions_error, pick_astrometry, read_astrometry
 
-_MOTION_ROLES = ("epoch", "pmra", "pmdec")
+MOTION_ROLES = ("epoch", "pmra", "pmdec")
 
 
 @dataclass
@@ -36,25 +38,9 @@ class _Outcome:
     motion_unknown: Mask | None = None
 
 
-def crossmatch(
-    left: pa.Table,
-    right: pa.Table,
-    *,
-    radius_arcsec: float = 2.0,
-    find: str = "best",
-    join: str = "inner",
-    columns1: Mapping[str, str] = {},
-    columns2: Mapping[str, str] = {},
-    motion: bool = True,
-    epoch1: float | None = None,
-    epoch2: float | None = None,
-    probabilities: bool = False,
-    error1_arcsec: float | None = None,
-    error2_arcsec: float | None = None,
-    systematic_arcsec: float | None = None,
-    fraction: float | None = None,
-) -> pa.Table:
-    """Join two tables by position.
+@dataclass(frozen=True)
+class Matching:
+    """How two tables are to be joined by position.
 
     Parameters
     ----------
@@ -74,56 +60,111 @@ def crossmatch(
     systematic_arcsec, fraction
         An error added to every pair (0.02, or fitted if a table has no errors), and the prior share of
         rows that have a counterpart (fitted).
-
-    Returns
-    -------
-    pyarrow.Table
-        Both tables' columns, then ``sep_arcsec``, in the left table's order. A name that would occur twice
-        ends in ``_1`` or ``_2``. The provenance holds the counts, the columns used and the false-match rate.
     """
-    check_radius(radius_arcsec)
-    check_find(find)
-    if join not in JOINS:
-        raise InputError(f"{join!r} is no kind of join. Use one of {', '.join(JOINS)}.")
-    for epoch in (epoch1, epoch2):
-        _check_range(epoch, 1800, 2200, "An epoch", "a year such as 2016.0")
-    for error in (error1_arcsec, error2_arcsec, systematic_arcsec):
-        _check_range(error, 0, 36000, "A position error", "arcseconds")
-    probabilities |= any(
-        value is not None for value in (error1_arcsec, error2_arcsec, systematic_arcsec, fraction)
-    )
 
-    facts = {"radius_arcsec": f"{radius_arcsec:g}", "find": find, "join": join}
-    roles = set(ASTROMETRIC_ROLES if probabilities else ("ra", "dec", *_MOTION_ROLES))
-    roles -= set(() if motion else _MOTION_ROLES)
-    one, facts["columns_1"] = _read(left, "first", columns1, roles, error1_arcsec, epoch1)
-    two, facts["columns_2"] = _read(right, "second", columns2, roles, error2_arcsec, epoch2)
-    facts |= _settle_motion(one, two)
+    radius_arcsec: float = 2.0
+    find: str = "best"
+    join: str = "inner"
+    columns1: Mapping[str, str] = field(default_factory=dict)
+    columns2: Mapping[str, str] = field(default_factory=dict)
+    motion: bool = True
+    epoch1: float | None = None
+    epoch2: float | None = None
+    probabilities: bool = False
+    error1_arcsec: float | None = None
+    error2_arcsec: float | None = None
+    systematic_arcsec: float | None = None
+    fraction: float | None = None
 
-    if probabilities:
-        outcome = _by_probability(one, two, radius_arcsec, find, fraction, systematic_arcsec)
-    elif one.has_motions or two.has_motions:
-        met = meetings(one, two, radius_arcsec)
-        chosen = choose(met.pairs, one.side, two.side, find, met.pairs.sep_arcsec)
-        outcome = _Outcome(met.pairs.take(chosen), motion_unknown=met.motion_unknown[chosen])
-    else:
-        outcome = _Outcome(match_sides(one.side, two.side, radius_arcsec, find))
+    def __post_init__(self) -> None:
+        check_radius(self.radius_arcsec)
+        check_find(self.find)
+        if self.join not in JOINS:
+            raise InputError(f"{self.join!r} is no kind of join. Use one of {', '.join(JOINS)}.")
+        for epoch in (self.epoch1, self.epoch2):
+            _check_range(epoch, 1800, 2200, "An epoch", "a year such as 2016.0")
+        for error in (self.error1_arcsec, self.error2_arcsec, self.systematic_arcsec):
+            _check_range(error, 0, 36000, "A position error", "arcseconds")
 
-    placed = sphere.has_position(one.ra, one.dec)
-    facts |= _counts(1, placed, outcome.pairs.left) | _counts(
-        2, sphere.has_position(two.ra, two.dec), outcome.pairs.right
-    )
-    facts |= {"pairs": str(len(outcome.pairs.left))} | outcome.facts
-    if outcome.motion_unknown is not None:
-        facts["pairs_motion_unknown"] = str(outcome.motion_unknown.sum())
-    table = side_by_side(left, right, outcome.pairs, outcome.columns, join, placed, outcome.motion_unknown)
-    for number, source in enumerate((left, right), 1):
-        facts |= {
-            f"table_{number}.{name}": value for name, value in TableInfo.of(source.schema).provenance.items()
-        }
-    return table.replace_schema_metadata(
-        TableInfo("xmatch", "Two tables matched by position", facts).metadata
-    )
+    @property
+    def by_probability(self) -> bool:
+        implying = (self.error1_arcsec, self.error2_arcsec, self.systematic_arcsec, self.fraction)
+        return self.probabilities or any(value is not None for value in implying)
+
+    def picks(self, table: pa.Table, number: int) -> Picks:
+        """The columns that give the astrometry of table 1 or 2."""
+        overrides = self.columns1 if number == 1 else self.columns2
+        roles = set(ASTROMETRIC_ROLES if self.by_probability else ("ra", "dec", *MOTION_ROLES))
+        roles -= set(() if self.motion else MOTION_ROLES)
+        with _naming_table(number):
+            if unknown := sorted(overrides.keys() - ASTROMETRIC_ROLES):
+                raise InputError(f"{unknown[0]!r} is not one of {', '.join(ASTROMETRIC_ROLES)}.")
+            header = Header(table.schema)
+            picks = pick_astrometry(table, header, overrides)
+            if "ra" not in picks:
+                raise no_positions_error(header)
+        return {role: pick for role, pick in picks.items() if role in roles or role not in ASTROMETRIC_ROLES}
+
+    def defaults(self, number: int) -> Defaults:
+        given = (self.error1_arcsec, self.epoch1) if number == 1 else (self.error2_arcsec, self.epoch2)
+        return Defaults(*(math.nan if value is None else value for value in given))
+
+    def astrometry(self, table: pa.Table, picks: Picks, number: int) -> Astrometry:
+        with _naming_table(number):
+            declared, defaults = declared_table(read_astrometry(table, picks)), self.defaults(number)
+        if math.isnan(defaults.err_arcsec) and "pos_err_major" in declared.schema.names:
+            stated = declared["pos_err_major"]
+            if 0 < stated.null_count < len(stated):  # A missing error is more likely typical than zero.
+                defaults = defaults._replace(err_arcsec=float(np.nanmedian(stated.to_numpy())))
+        return Astrometry(declared, defaults, table)
+
+    def described(
+        self, schemas: Sequence[pa.Schema], picks: Sequence[Picks], outcome: Mapping[str, object]
+    ) -> dict[bytes, str]:
+        """The metadata of the joined table."""
+        facts = {"radius_arcsec": f"{self.radius_arcsec:g}", "find": self.find, "join": self.join}
+        for number, own in enumerate(picks, 1):
+            facts[f"columns_{number}"] = ", ".join(f"{role}={pick.name}" for role, pick in own.items())
+        facts |= {name: str(value) for name, value in outcome.items()}
+        for number, schema in enumerate(schemas, 1):
+            facts |= {
+                f"table_{number}.{name}": text for name, text in TableInfo.of(schema).provenance.items()
+            }
+        return TableInfo("xmatch", "Two tables matched by position", facts).metadata
+
+    def join_tables(self, left: pa.Table, right: pa.Table) -> pa.Table:
+        """Both tables' columns, then ``sep_arcsec``, in the left table's order.
+
+        A name that would occur twice ends in ``_1`` or ``_2``. The provenance holds the counts, the columns
+        used and the false-match rate.
+        """
+        radius_arcsec, find = self.radius_arcsec, self.find
+        picks = self.picks(left, 1), self.picks(right, 2)
+        one, two = self.astrometry(left, picks[0], 1), self.astrometry(right, picks[1], 2)
+        facts: dict[str, object] = {**settle_motion(one, two)}
+        if self.by_probability:
+            outcome = _by_probability(one, two, radius_arcsec, find, self.fraction, self.systematic_arcsec)
+        elif one.has_motions or two.has_motions:
+            met = meetings(one, two, radius_arcsec)
+            chosen = choose(met.pairs, one.side, two.side, find, met.pairs.sep_arcsec)
+            outcome = _Outcome(met.pairs.take(chosen), motion_unknown=met.motion_unknown[chosen])
+        else:
+            outcome = _Outcome(match_sides(one.side, two.side, radius_arcsec, find))
+
+        pairs, placed = outcome.pairs, sphere.has_position(one.ra, one.dec)
+        facts |= _counts(1, placed, pairs.left) | _counts(
+            2, sphere.has_position(two.ra, two.dec), pairs.right
+        )
+        facts |= {"pairs": len(pairs.left), **outcome.facts}
+        if outcome.motion_unknown is not None:
+            facts["pairs_motion_unknown"] = outcome.motion_unknown.sum()
+        table = side_by_side(left, right, pairs, outcome.columns, self.join, placed, outcome.motion_unknown)
+        return table.replace_schema_metadata(self.described([left.schema, right.schema], picks, facts))
+
+
+def crossmatch(left: pa.Table, right: pa.Table, **options: Any) -> pa.Table:
+    """Join two tables in memory. The options are `Matching`'s."""
+    return Matching(**options).join_tables(left, right)
 
 
 def _check_range(value: float | None, low: float, high: float, what: str, form: str) -> None:
@@ -131,38 +172,16 @@ def _check_range(value: float | None, low: float, high: float, what: str, form: 
         raise InputError(f"{what} is {value:g}, but must be between {low:g} and {high:g}. Give {form}.")
 
 
-def _read(
-    table: pa.Table,
-    which: str,
-    overrides: Mapping[str, str],
-    roles: set[str],
-    error_arcsec: float | None,
-    epoch: float | None,
-) -> tuple[Astrometry, str]:
-    """A table's astrometry, and in words the columns that it came from."""
+@contextmanager
+def _naming_table(number: int) -> Iterator[None]:
     try:
-        if unknown := sorted(overrides.keys() - ASTROMETRIC_ROLES):
-            raise InputError(f"{unknown[0]!r} is not one of {', '.join(ASTROMETRIC_ROLES)}.")
-        header = Header(table.schema)
-        picks = pick_astrometry(table, header, overrides)
-        if "ra" not in picks:
-            raise no_positions_error(header)
-        picks = {role: pick for role, pick in picks.items() if role in roles or role not in ASTROMETRIC_ROLES}
-        declared = declared_table(read_astrometry(table, picks))
+        yield
     except InputError as error:
-        option = "--column1 " if which == "first" else "--column2 "
-        raise InputError(f"In the {which} table: {str(error).replace('--column ', option)}") from error
-    if error_arcsec is None and "pos_err_major" in declared.schema.names:
-        stated = declared["pos_err_major"]
-        if 0 < stated.null_count < len(stated):  # An error that is missing is more likely typical than zero.
-            error_arcsec = float(np.nanmedian(stated.to_numpy()))
-    defaults = Defaults(*(math.nan if value is None else value for value in (error_arcsec, epoch)))
-    return Astrometry(declared, defaults, table), ", ".join(
-        f"{role}={pick.name}" for role, pick in picks.items()
-    )
+        message = str(error).replace("--column ", f"--column{number} ")
+        raise InputError(f"In the {'first' if number == 1 else 'second'} table: {message}") from error
 
 
-def _settle_motion(one: Astrometry, two: Astrometry) -> dict[str, str]:
+def settle_motion(one: Astrometry, two: Astrometry) -> dict[str, str]:
     """Say what becomes of proper motions; they are set aside if a table has no epoch at all."""
     if not (one.has_motions or two.has_motions):
         return {}
@@ -173,15 +192,18 @@ def _settle_motion(one: Astrometry, two: Astrometry) -> dict[str, str]:
     return {"proper_motions": f"not applied, for want of an epoch: give {' and '.join(undated)}"}
 
 
-def _counts(number: int, placed: Mask, matched_rows: NDArray[np.int64]) -> dict[str, str]:
-    matched = np.zeros(len(placed), bool)
+def count_matched(matched_rows: NDArray[np.int64], n_rows: int) -> int:
+    matched = np.zeros(n_rows, bool)
     matched[matched_rows] = True
-    counts = {
-        "rows": len(placed),
-        "no_position": len(placed) - np.count_nonzero(placed),
-        "matched": np.count_nonzero(matched),
+    return int(np.count_nonzero(matched))
+
+
+def _counts(number: int, placed: Mask, matched_rows: NDArray[np.int64]) -> dict[str, int]:
+    return {
+        f"rows_{number}": len(placed),
+        f"no_position_{number}": len(placed) - int(np.count_nonzero(placed)),
+        f"matched_{number}": count_matched(matched_rows, len(placed)),
     }
-    return {f"{name}_{number}": str(count) for name, count in counts.items()}
 
 
 def _by_probability(

@@ -1,5 +1,6 @@
 """Cutting a region into HEALPix tiles. Every position of the region lies in exactly one of them."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,3 +73,16 @@ def tiles(region: Region, order: int) -> list[Tile]:
         raise LimitError(f"{region} has {count:,} tiles of order {order}; the limit is {MAX_TILES:,}.")
     whole = region.region if isinstance(region, Tile) and order >= region.order else region
     return [Tile(whole, order, index) for index in ranges.cells_touched(region.outline, order).tolist()]
+
+
+def divided(region: Region, fullness: Callable[[Tile], float], finest_order: int) -> list[Tile]:
+    """At least one tile, in sky order. Those of fullness above 1 are split, and those of 0 are left out."""
+
+    def small_enough(found: list[Tile]) -> Iterator[Tile]:
+        for tile in found:
+            if (share := fullness(tile)) > 1 and tile.order < finest_order:
+                yield from small_enough(tile.split())
+            elif share:
+                yield tile
+
+    return list(small_enough(tiles(region, 0))) or [Tile(region, MAX_ORDER, 0)]

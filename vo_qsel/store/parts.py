@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.buffers import without_nan
+from vo_qsel.tables.layout import Source, parts_of
 from vo_qsel.tables.plain import is_date, plain, plain_type
 from vo_qsel.tables.votable_types import mark_unicode
 
 SKY_INDEX = "_sky_index"
 """Hidden last column: the row's order-29 nested HEALPix cell, or -1 if it has no position."""
 
-ROW_GROUP_ROWS = 32_768
+ROW_GROUP_ROWS = 16_384
+UNFINISHED = ".unfinished"
 
 
 def storable(table: pa.Table) -> pa.Table:
@@ -32,26 +35,33 @@ def storable(table: pa.Table) -> pa.Table:
     return mark_unicode(table)
 
 
-def write_part(table: pa.Table, path: Path) -> None:
-    """Write one file, and give it its name only once it is safely on disk."""
-    text = [field.name for field in table.schema if pa.types.is_string(field.type)]
+@contextmanager
+def written_whole(path: Path) -> Iterator[pa.NativeFile]:
+    """A file to write, which gets its name only once it is safely on disk."""
+    unfinished = path.with_suffix(f".{os.urandom(4).hex()}{UNFINISHED}")
+    try:
+        with pa.OSFile(str(unfinished), "wb") as file:
+            yield file
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def write_part(rows: Source, path: Path) -> None:
+    schema = rows.schema
+    text = [field.name for field in schema if pa.types.is_string(field.type)]
     # Floats hardly compress, and statistics cost time: keep both for the columns where they pay.
-    compression = {
-        field.name: "none" if pa.types.is_floating(field.type) else "lz4" for field in table.schema
-    }
-    ordered = [name for name in (SKY_INDEX, "row_id", "ra", "dec") if name in table.schema.names]
-    unfinished = path.with_suffix(".unfinished")
-    with pa.OSFile(str(unfinished), "wb") as file:
-        pq.write_table(
-            table,
-            file,
-            ROW_GROUP_ROWS,
-            use_dictionary=text,
-            compression=compression,
-            write_statistics=ordered,
-        )
-        os.fsync(file.fileno())
-    unfinished.replace(path)
+    compression = {field.name: "none" if pa.types.is_floating(field.type) else "lz4" for field in schema}
+    ordered = [name for name in (SKY_INDEX, "row_id", "ra", "dec") if name in schema.names]
+    with (
+        written_whole(path) as file,
+        pq.ParquetWriter(
+            file, schema, use_dictionary=text, compression=compression, write_statistics=ordered
+        ) as writer,
+    ):
+        for part in parts_of(rows, 16 << 20):
+            writer.write_table(part, ROW_GROUP_ROWS)
 
 
 def read_part(path: Path, columns: Sequence[str] | None = None) -> pa.Table:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from vo_qsel.store.store import Store
+from vo_qsel.store.store import ONE_OFF, Store
 
 
 def prune(store: Store, older_than_days: float) -> dict[str, int]:
@@ -16,7 +16,7 @@ def prune(store: Store, older_than_days: float) -> dict[str, int]:
     cached = [path for path in (store.home / "cache").rglob("*") if path.is_file()]
     return {
         "cached rows": sum(_remove(path) for path in cached if _changed(path) < cutoff),
-        "unfinished runs": _prune_drafts(store, cutoff),
+        "unfinished runs": _prune_drafts(store, cutoff) + _prune_unlisted(store, cutoff),
     }
 
 
@@ -24,10 +24,19 @@ def _prune_drafts(store: Store, cutoff: float) -> int:
     freed = 0
     for lock in (store.home / "drafts").glob("*.lock"):
         folder = lock.with_suffix("")
-        if max(_changed(lock), _changed(folder)) < cutoff:
+        # A draft that nothing can resume is rubbish as soon as its writer is dead.
+        is_rubbish = folder.name.startswith(ONE_OFF) and folder.exists()
+        if is_rubbish or max(map(_changed, [lock, folder, *folder.glob("*/")])) < cutoff:
             with suppress(Timeout), FileLock(lock).acquire(blocking=False):
                 freed += _remove(folder) + _remove(lock)
     return freed
+
+
+def _prune_unlisted(store: Store, cutoff: float) -> int:
+    """What a writer left if it died between moving a table's folder and listing it, or while deleting one."""
+    with store.database().writing():  # No living writer is between the two now.
+        unlisted = set((store.home / "tables").glob("*")) - store.listed_folders()
+    return sum(_remove(folder) for folder in unlisted if _changed(folder) < cutoff)
 
 
 def _changed(path: Path) -> float:
@@ -41,7 +50,7 @@ def _remove(path: Path) -> int:
     freed = 0
     with suppress(FileNotFoundError, PermissionError):
         if path.is_dir():
-            freed = sum(file.stat().st_size for file in path.iterdir())
+            freed = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
             shutil.rmtree(path)
         else:
             freed = path.stat().st_size

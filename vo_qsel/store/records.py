@@ -107,8 +107,12 @@ class Run:
         wanted, places = np.unique(np.asarray(row_ids, np.int64), return_inverse=True)
         return self.table.reader(columns, wanted).read_all().take(places)
 
+    @property
+    def candidates_table(self) -> StoredTable:
+        """For streaming `candidates`."""
+        files = (self.folder / CANDIDATES_FILE,)
+        return StoredTable("runs", self.name, self.table.schema, files, self.summary.n_candidates, None)
+
     def candidates(self) -> pa.Table:
         """The candidates, best first."""
-        files = (self.folder / CANDIDATES_FILE,)
-        n_rows = self.summary.n_candidates
-        return StoredTable("runs", self.name, self.table.schema, files, n_rows, None).reader().read_all()
+        return self.candidates_table.reader().read_all()

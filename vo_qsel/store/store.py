@@ -5,13 +5,14 @@ lists it. So a table is whole as soon as it is visible, and of two writers of on
 """
 
 import difflib
+import errno
 import json
 import re
 import shutil
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +26,9 @@ from vo_qsel.store.database import Database
 from vo_qsel.store.parts import sync_folder
 from vo_qsel.store.records import LISTING_FILE, Run, StoredTable, Summary
 from vo_qsel.tables.declared import declared_schema
+
+ONE_OFF = "once-"
+"""Begins the name of a draft that nothing will take up again."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,63}")
 _NOUNS = {"runs": "run", "catalogs": "published table"}
@@ -110,38 +114,52 @@ class Store:
 
     @contextmanager
     def draft(self, resume_key: str | None = None) -> Iterator[Path]:
-        """A folder in which to write a table's files, for `add`.
+        """A folder in which to write a table's files, for `add`, or a long job's pieces.
 
         With a key, what an interrupted writer of the same key left is still there, unless that writer lives.
         """
-        from filelock import FileLock, Timeout
-
-        drafts = self.home / "drafts"
-        drafts.mkdir(parents=True, exist_ok=True)
-        folder = drafts / (resume_key or uuid.uuid4().hex)
-        try:
-            held = FileLock(folder.with_suffix(".lock")).acquire(blocking=False)
-        except Timeout:
-            with self.draft() as folder:
-                yield folder
-            return
-        with held:
+        with ExitStack() as cleanup, self._explaining_faults():
+            folder = resume_key and self._locked(resume_key, cleanup)
+            if not folder:
+                resume_key, folder = None, self._locked(ONE_OFF + uuid.uuid4().hex, cleanup)
+            assert folder
             try:
                 folder.mkdir(exist_ok=True)
                 yield folder
+                resume_key = None
             except OSError as error:
-                if error.filename and not Path(error.filename).is_relative_to(self.home):
-                    raise
-                shutil.rmtree(folder, ignore_errors=True)
-                raise StoreError(
-                    f"The store in {self.home} cannot be written: {error}. Nothing stored before is harmed. "
-                    "Make room (vo-qsel prune), or set VO_QSEL_HOME to another folder."
-                ) from error
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Everything else needs that room too.
+                    resume_key = None
+                raise
             finally:
                 if not resume_key:
                     shutil.rmtree(folder, ignore_errors=True)
-        if not resume_key:
-            folder.with_suffix(".lock").unlink(missing_ok=True)
+
+    def _locked(self, name: str, cleanup: ExitStack) -> Path | None:
+        """A draft's place, held until the cleanup; None if another writer holds it."""
+        from filelock import FileLock, Timeout
+
+        folder = self.home / "drafts" / name
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        if name.startswith(ONE_OFF):
+            cleanup.callback(folder.with_suffix(".lock").unlink, missing_ok=True)
+        try:
+            cleanup.enter_context(FileLock(folder.with_suffix(".lock")).acquire(blocking=False))
+        except Timeout:
+            return None
+        return folder
+
+    @contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.filename and not Path(error.filename).is_relative_to(self.home):
+                raise
+            raise StoreError(
+                f"The store in {self.home} cannot be written: {error}. Nothing stored before is harmed. "
+                "Make room (vo-qsel prune), or set VO_QSEL_HOME to another folder."
+            ) from error
 
     def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> Path:
         """Make a draft visible, all at once, and give its new place. Only a run has a summary."""
@@ -155,16 +173,33 @@ class Store:
         folder = self.home / "tables" / uuid.uuid4().hex
         folder.parent.mkdir(exist_ok=True)
         sync_folder(draft)
-        with self._database.writing() as connection:
-            self.check_free(table.schema_name, table.name)
-            connection.execute(
-                "INSERT INTO tables VALUES (?, ?, ?, ?, ?)",
-                (table.schema_name, table.name, folder.name, table.schema.serialize(), json.dumps(record)),
-            )
-            _count(connection, "generation")
-            draft.rename(folder)
-            sync_folder(folder.parent)
+        try:
+            with self._database.writing() as connection:
+                self.check_free(table.schema_name, table.name)
+                connection.execute(
+                    "INSERT INTO tables VALUES (?, ?, ?, ?, ?)",
+                    (
+                        table.schema_name,
+                        table.name,
+                        folder.name,
+                        table.schema.serialize(),
+                        json.dumps(record),
+                    ),
+                )
+                _count(connection, "generation")
+                draft.rename(folder)
+                sync_folder(folder.parent)
+        except (StoreError, OSError):
+            if folder.exists() and folder not in self.listed_folders():
+                folder.rename(draft)
+            raise
         return folder
+
+    def listed_folders(self) -> set[Path]:
+        with self._database.reading() as connection:
+            return {
+                self.home / "tables" / name for (name,) in connection.execute("SELECT folder FROM tables")
+            }
 
     def delete(self, schema_name: str, name: str) -> None:
         with self._database.writing() as connection:

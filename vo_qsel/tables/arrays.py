@@ -1,5 +1,7 @@
 """Between Arrow columns, where missing is null, and the NumPy arrays of numerical code, where it is NaN."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
@@ -20,6 +22,14 @@ def side_by_side(*tables: pa.Table) -> pa.Table:
             columns.setdefault(field.name, (field, values))
     fields, arrays = zip(*columns.values(), strict=True)
     return pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
+
+
+def reader_of(schema: pa.Schema, parts: Iterable[pa.Table]) -> pa.RecordBatchReader:
+    """Tables with the schema's columns, end to end, each made only when it is read."""
+    batches = (
+        batch for part in parts for batch in part.replace_schema_metadata(schema.metadata).to_batches()
+    )
+    return pa.RecordBatchReader.from_batches(schema, batches)
 
 
 def ra_dec(table: pa.Table) -> tuple[NDArray[np.floating], NDArray[np.floating]]:

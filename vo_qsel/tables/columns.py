@@ -36,6 +36,11 @@ Picks = dict[str, Pick]
 """Their column for each of our roles."""
 
 
+def picked_names(picks: Picks) -> list[str]:
+    """The only columns that need be read."""
+    return list(dict.fromkeys(pick.name for pick in picks.values()))
+
+
 def folded(name: str) -> str:
     """A name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).lower()

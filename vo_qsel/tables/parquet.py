@@ -1,7 +1,7 @@
 """Parquet in and out. Units and provenance travel in Arrow's metadata, and in VOParquet's for TOPCAT."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -72,13 +72,25 @@ def read_parquet(data: Contents, max_bytes: int | None = None) -> pa.Table:
     return _tidied(file.read(), _schema(file.schema_arrow, file.metadata.metadata))
 
 
-def parquet_batches(opened: BinaryIO, batch_rows: int) -> Iterator[pa.Table]:
-    """An empty table with the file's columns, then its rows."""
+def parquet_size(opened: BinaryIO) -> tuple[int, int]:
+    """The rows, and about their bytes in memory, where numbers that repeat take their full width."""
+    with pq.ParquetFile(opened) as file:
+        n_rows, groups = file.metadata.num_rows, map(file.metadata.row_group, range(file.num_row_groups))
+        widths = (kind.bit_width if pa.types.is_primitive(kind) else 64 for kind in file.schema_arrow.types)
+        return n_rows, max(sum(group.total_byte_size for group in groups), n_rows * sum(widths) // 8)
+
+
+def parquet_batches(opened: BinaryIO, batch_rows: int, needed: Sequence[str] | None) -> Iterator[pa.Table]:
+    """An empty table with the file's columns, or the needed ones, and then its rows."""
     with pq.ParquetFile(opened, pre_buffer=False, buffer_size=1 << 20) as file:
         schema = _schema(file.schema_arrow, file.metadata.metadata)
+        if needed is None or len(needed) == len(schema) or schema.names != file.schema_arrow.names:
+            needed = None
+        else:
+            schema = pa.schema(map(schema.field, needed), schema.metadata)
         yield pa.Table.from_batches([], schema)
-        for batch in file.iter_batches(batch_rows):
-            yield _tidied(pa.Table.from_batches([batch]), schema)
+        for batch in file.iter_batches(batch_rows, columns=needed):
+            yield _tidied(pa.Table.from_batches([batch.select(needed) if needed else batch]), schema)
 
 
 def _schema(schema: pa.Schema, file_metadata: dict[bytes, bytes] | None) -> pa.Schema:

@@ -4,7 +4,7 @@ import io
 import mmap
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -57,9 +57,30 @@ def read_bytes(data: bytes, filename: str = "", *, max_bytes: int = MAX_UNPACKED
         return _parsed(data, max_bytes)
 
 
-def read_batches(path: str | Path, batch_rows: int) -> pa.RecordBatchReader:
-    """A file's rows, at most ``batch_rows`` at a time. Plain Parquet and FITS are never in memory whole."""
-    parts = _parts(path, batch_rows)
+def stored_size(path: Path) -> tuple[int, int] | None:
+    """The rows of a plain Parquet or FITS file, and about their bytes in memory. None for any other file."""
+    if not path.is_file():
+        return None
+    with reading(str(path)), path.open("rb") as file:
+        data = _contents(file)
+        if data[: len(_PARQUET)] == _PARQUET:
+            from vo_qsel.tables.parquet import parquet_size
+
+            return parquet_size(file)
+        if data[: len(_FITS)] == _FITS:
+            fits = FitsTable(data)
+            return fits.n_rows, fits.end - fits.start
+    return None
+
+
+def read_batches(
+    path: str | Path, batch_rows: int, needed: Sequence[str] | None = None
+) -> pa.RecordBatchReader:
+    """A file's rows, at most ``batch_rows`` at a time. Plain Parquet and FITS are never in memory whole.
+
+    Columns that are not ``needed`` are left out, where that saves time.
+    """
+    parts = _parts(path, batch_rows, needed)
     schema = next(parts).schema
     return pa.RecordBatchReader.from_batches(
         schema, (batch for part in parts for batch in part.to_batches(batch_rows))
@@ -83,14 +104,14 @@ def _contents(file: BinaryIO) -> Contents:
     return file.read()
 
 
-def _parts(path: str | Path, batch_rows: int) -> Iterator[pa.Table]:
+def _parts(path: str | Path, batch_rows: int, needed: Sequence[str] | None) -> Iterator[pa.Table]:
     """An empty table with the file's columns, then its rows."""
     with reading(str(path)), Path(path).expanduser().open("rb") as file:
         data = _contents(file)
         if file.seekable() and data[: len(_PARQUET)] == _PARQUET:
             from vo_qsel.tables.parquet import parquet_batches
 
-            yield from map(_whole, parquet_batches(file, batch_rows))
+            yield from map(_whole, parquet_batches(file, batch_rows, needed))
         elif file.seekable() and data[: len(_FITS)] == _FITS:
             fits = FitsTable(data)
             yield _whole(fits.read(data, 0, 0))

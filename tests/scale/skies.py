@@ -1,0 +1,42 @@
+"""Tables to match, made to be awkward for tiles."""
+
+import numpy as np
+import pyarrow as pa
+
+from vo_qsel.selection.tiled_match import matched
+from vo_qsel.sky import sphere
+from vo_qsel.sky.crossmatch import Matching
+from vo_qsel.tables.folders import TableFiles
+
+# The poles, RA 0, and corners where three and four of HEALPix's faces meet.
+CORNERS = [(0.0, 90.0), (0.0, -90.0), (0.0, 0.0), (45.0, 0.0), (90.0, 41.8103149), (22.5, 19.4712206)]
+
+
+def crowds(seed, n_each=250, spread_arcsec=12.0, unplaced=0):
+    """Clumps on the corners, so dense that most rows have rivals, with some rows repeated or right on an edge."""
+    rng = np.random.default_rng(seed)
+    centres = np.repeat(CORNERS, n_each, axis=0)
+    ra, dec = sphere.offset(*centres.T, *rng.normal(0, spread_arcsec, (2, len(centres))))
+    ra, dec = (
+        np.concatenate([own, own[::40], exact, [np.nan] * unplaced])
+        for own, exact in zip((ra, dec), np.transpose(CORNERS), strict=True)
+    )
+    order = rng.permutation(len(ra))
+    columns = {"ra": ra[order], "dec": dec[order], "kind": rng.integers(2, size=len(ra))}
+    # Vectors break no ties, so these show which of two rows that are otherwise alike was taken.
+    serial = pa.FixedSizeListArray.from_arrays(pa.array(np.repeat(np.arange(len(ra)), 2)), 2)
+    return pa.table(
+        {name: pa.array(values, from_pandas=True) for name, values in columns.items()} | {"serial": serial}
+    )
+
+
+def match_files(left, right, store, scheduler=None, progress=lambda *report: None, **options):
+    with matched(
+        TableFiles(left), TableFiles(right), Matching(**options), store, scheduler, progress
+    ) as rows:
+        return pa.table(rows)
+
+
+def assert_same(found, expected):
+    assert found.schema.equals(expected.schema, check_metadata=True)
+    assert found.equals(expected)
