@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -169,7 +170,7 @@ def _distinct(column: pa.ChunkedArray) -> list[str]:
 
 def spelt_label(label: object) -> str:
     """A label in one spelling; empty if it says that the class is not known."""
-    text = re.sub(r"^\+|\.0*$", "", " ".join(str(label).upper().split()))
+    text = re.sub(r"^\+|\.0*$", "", " ".join(normalize("NFKC", str(label)).upper().split()))
     if _NO_LABEL.fullmatch(text):
         return ""
     return next((name for name, pattern in _SPELLINGS.items() if re.fullmatch(pattern, text)), text)

@@ -99,11 +99,14 @@ def _draw_sample(sample: Sample, figure: "Figure") -> None:
     values = np.hstack([sample.values, principal_components(sample.values, centred=True)[1]])[shown]
     names = ("u−g", "g−r", "r−i", "i−z", "r", "PC1", "PC2", "PC3")
     is_quasar = sample.labelled.is_quasar[shown]
+    limits = np.quantile(values, [0.003, 0.997], axis=0).T + np.array(
+        [-0.2, 0.2]
+    )  # Wild colours fall outside.
     pairs = ((0, 1), (1, 2), (2, 3), (0, 4), (5, 6), (5, 7))
     for axes, (x, y) in zip(figure.subplots(2, 3).flat, pairs, strict=True):
         for label, members in (("Quasars", is_quasar), ("Stars", ~is_quasar)):
             axes.scatter(values[members, x], values[members, y], s=4, linewidths=0, alpha=0.6, label=label)
-        axes.set(xlabel=names[x], ylabel=names[y])
+        axes.set(xlabel=names[x], ylabel=names[y], xlim=limits[x], ylim=limits[y])
     figure.axes[0].legend(markerscale=3)
 
 
@@ -122,4 +125,4 @@ def _draw_sweeps(results: GaoResults, figure: "Figure") -> None:
         axes.plot(places, [100 * trial.published["accuracy"] for trial in trials], "s", label="Paper")
         axes.set_xticks(places, labels)
         axes.set(xlabel="Neighbours" if name == "knn_sweep" else "γ above, C below", ylabel="Accuracy (%)")
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
