@@ -26,7 +26,7 @@ def test_the_tutorial_runs(tmp_path):
         ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stderr
-    assert "3 observed with p_qso >= 0.5: 2 are quasars" in result.stdout
+    assert "With p_qso >= 0.5: 2 of 3 observed proved quasars" in result.stdout
     assert "The list is the same as before" in result.stdout
     first, second = ((tmp_path / f"night{night}.starlist").read_text().splitlines() for night in (1, 2))
     assert (len(first), len(second)) == (45, 40)

@@ -46,7 +46,7 @@ def test_from_a_cone_to_follow_up(catalogs, tmp_path):
     assert (
         vo_qsel.followup("mine", targets)
         .meta["comparison"][0]
-        .startswith("4 observed with p_qso >= 0.5: 3 are")
+        .startswith("With p_qso >= 0.5: 3 of 4 observed")
     )
     vo_qsel.report("mine", tmp_path / "mine.html")
     assert "Follow-up" in (tmp_path / "mine.html").read_text()

@@ -155,3 +155,28 @@ def test_the_report_stands_alone(files, tmp_path):
         assert words in page
     assert page.count('src="data:image/png') == 2
     assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"}
+
+
+def test_a_runs_own_input_is_never_overwritten(tmp_path):
+    saved(tmp_path, "mine.csv", objects([1.0], [3.0]))
+    typed("select", "--table", "mine.csv", "--offline")
+    for command in ("export", "targets", "followup"):
+        assert "also an input" in typed(command, "run1", "-o", "mine.csv", fails=True)
+
+
+def test_a_rerun_can_take_back_a_survey(files):
+    typed("select", *CONE, *files, "--without", "2mass")
+    assert "2MASS counterpart" in typed("select", "--recipe", "run1", "--with", "2MASS")
+
+
+def test_a_tables_own_reddening_and_our_own_output_are_read(tmp_path):
+    saved(tmp_path, "mine.csv", objects([1.0, 2.0], [3.0, 3.0], EBV=[0.5, None]))
+    typed("classify", "mine.csv", "-o", "once.parquet")
+    once = read_table("once.parquet")
+    assert once["i0"].to_pylist() == pytest.approx([18.7 - 0.5 * 1.698, 18.66], abs=0.03)
+    saved(tmp_path, "dereddened.csv", once.select(["ra", "dec", "u0", "g0", "r0", "i0", "z0"]))
+    for name in ("once.parquet", "dereddened.csv"):
+        typed("classify", name, "-o", "twice.parquet")
+        assert read_table("twice.parquet")["p_qso"].to_pylist() == pytest.approx(
+            once["p_qso"].to_pylist(), abs=1e-4
+        )

@@ -137,9 +137,11 @@ def test_results_come_back(store, run, first_night, by):
         return {path: hashlib.sha256(path.read_bytes()).digest() for path in run.folder.iterdir()}
 
     before = checksums()
-    assert "Loaded 5 objects" in load_results(store, run, results(first_night, by))[-1]
+    assert "Results loaded: 5" in load_results(store, run, results(first_night, by))[-1]
     outcome = Outcome.of(store, run)
-    assert outcome.comparison()[0].startswith("5 observed with p_qso >= 0.5: 3 are quasars, where 5.0 ± ")
+    assert outcome.comparison()[0].startswith(
+        "With p_qso >= 0.5: 3 of 5 observed proved quasars; the forecast was 5.0 ± "
+    )
     assert read_labelled(outcome.labels()).counts == {"QSO": 3, "STAR": 2}
     assert choose_targets(store, run, Goal(budget=6)).rows["name"][0] == first_night["name"][5]
 
@@ -154,7 +156,7 @@ def test_results_outlive_the_run_and_can_be_corrected_and_undone(store, run, fir
     store.delete("runs", run.name)
     again = selected(store, run.summary.recipe["catalogs"])
     correction = pa.table({"name": first_night["name"][:1], "class": ["galaxy"]})
-    assert "1 had another class" in load_results(store, again, correction)[-1]
+    assert "of which 1 replace" in load_results(store, again, correction)[-1]
     assert read_labelled(Outcome.of(store, again).labels()).counts["QSO"] == 2
     assert observations.undo(store, again) == 1
     assert read_labelled(Outcome.of(store, again).labels()).counts["QSO"] == 3
@@ -174,3 +176,62 @@ def test_doubtful_results_are_refused_whole(store, run, first_night, columns, me
     with pytest.raises(InputError, match=message):
         load_results(store, run, pa.table({"name": [first_night["name"][0].as_py()] * 2} | columns))
     assert len(Outcome.of(store, run).rows) == 0
+
+
+def test_an_earlier_file_can_be_loaded_over_a_correction(store, run, first_night):
+    for word in ("QSO", "star", "QSO"):
+        load_results(store, run, pa.table({"name": first_night["name"][:1], "class": [word]}))
+    assert Outcome.of(store, run).rows["spec_class"].to_pylist() == ["QSO"]
+
+
+def test_what_a_target_list_carries_is_not_taken_for_a_result(store):
+    rows = objects([1.0, 2.0, 3.0], [0.0] * 3, type=["STAR"] * 3, redshift=[0.7, 0.8, 0.9])
+    run = selected(store, {}, table=rows)
+    listed = choose_targets(store, run, Goal(include_known=True)).rows.sort_by("ra")
+    with pytest.raises(InputError, match="No column holds observed classes"):
+        load_results(store, run, listed)
+    with pytest.raises(InputError, match="'type' mixes new values"):
+        load_results(store, run, listed.drop_columns("type").append_column("type", [["QSO", "STAR", "STAR"]]))
+    load_results(store, run, listed.append_column("result", [["QSO", None, None]]))
+    assert Outcome.of(store, run).rows.select(["ra", "spec_class", "spec_z"]).to_pylist() == [
+        {"ra": 1.0, "spec_class": "QSO", "spec_z": None}
+    ]
+
+
+def test_two_class_columns_that_differ_are_refused(store, run, first_night):
+    log = pa.table({"name": first_night["name"][:1], "type": ["STAR"], "spectype": ["QSO"]})
+    with pytest.raises(InputError, match="'type' and 'spectype' could each be"):
+        load_results(store, run, log)
+
+
+def test_an_object_that_a_table_repeats_is_one_target(store):
+    run = selected(store, {}, table=objects([1.0, 1.0, 1.0 + 0.3 / 3600, 2.0], [0.5] * 4, Name=list("abcd")))
+    chosen = choose_targets(store, run, Goal(budget=4))
+    assert len(chosen.rows) == 2
+    assert "repeat a better row" in chosen.notes[0]
+    log = {"object": ["J000400.00+003000.0", "d"], "r": [19.0, 19.0], "class": ["QSO"] * 2, "z": [1.03, 2.0]}
+    load_results(store, run, pa.table(log))
+    assert sorted(Outcome.of(store, run).rows["spec_z"].to_pylist()) == pytest.approx([1.03, 2.0])
+
+
+def test_a_rounded_name_still_matches(store):
+    run = selected(store, {}, table=objects([15 * 0.318 / 3600], [0.58 / 3600]))
+    assert (
+        "loaded: 1"
+        in load_results(store, run, pa.table({"name": ["J000000.32+000000.6"], "class": ["QSO"]}))[-1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "n_targets"),
+    [
+        ({"type": ["PSF"] * 3}, 3),
+        ({"class": ["candidate"] * 3}, 3),
+        ({"label": ["field A"] * 3}, 3),
+        ({"redshift": [0.0, 0.0, 1.5]}, 2),
+        ({"class": ["QSO", "-", "UNKNOWN"]}, 2),
+    ],
+)
+def test_only_a_real_spectrum_keeps_an_object_from_the_list(store, columns, n_targets):
+    run = selected(store, {}, table=objects([1.0, 2.0, 3.0], [0.0] * 3, **columns))
+    assert len(choose_targets(store, run, Goal(budget=3)).rows) == n_targets

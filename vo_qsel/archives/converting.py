@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from vo_qsel.archives.dust import EXTINCTION_PER_EBV
+from vo_qsel.archives.picking import SAYS_NOTHING
 from vo_qsel.archives.surveys import Survey
 from vo_qsel.errors import InputError
 from vo_qsel.tables.columns import (
@@ -66,6 +68,8 @@ def convert(table: pa.Table, picks: Picks, surveys: Iterable[Survey]) -> pa.Tabl
             columns |= _radio_errors(table, picks, columns)
         if picks.keys() & set(survey.measurements):
             least_error_arcsec = max(least_error_arcsec, survey.least_position_error_arcsec)
+    if "map_ebv" in picks:
+        columns = _extinction_from(as_floats(values_of(table, picks["map_ebv"]), np.float32)) | columns
     if "sdss_flags_high" in picks and "sdss_flags" in columns:
         high = pc.shift_left(values_of(table, picks["sdss_flags_high"]).cast(pa.int64()), 32)
         columns["sdss_flags"] = pc.bit_wise_or(pc.bit_wise_and(columns["sdss_flags"], 0xFFFFFFFF), high)
@@ -77,6 +81,11 @@ def convert(table: pa.Table, picks: Picks, surveys: Iterable[Survey]) -> pa.Tabl
     if not columns:
         return table.select([]).replace_schema_metadata()
     return pa.Table.from_arrays([columns[field.name].cast(field.type) for field in schema], schema=schema)
+
+
+def _extinction_from(ebv: NDArray[np.floating]) -> dict[str, Column]:
+    valid = (ebv >= 0) & (ebv < 99)
+    return {f"extinction_{band}": kept_where(ebv * EXTINCTION_PER_EBV[band], valid) for band in "ugriz"}
 
 
 def _read(table: pa.Table, pick: Pick, field: pa.Field) -> Column:
@@ -135,7 +144,8 @@ def _text(role: str, column: pa.ChunkedArray) -> Column:
         return only_matching(as_text(column), r"^[1-9]\d*$")
     text = as_text(column)
     if role == "spec_class":
-        return pc.replace_substring(pc.utf8_upper(text), "QUASAR", "QSO")
+        words = pc.replace_substring(pc.utf8_upper(text), "QUASAR", "QSO")
+        return pc.if_else(pc.is_in(words, pa.array(SAYS_NOTHING)), None, words)
     return text
 
 

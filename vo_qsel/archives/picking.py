@@ -15,6 +15,7 @@ _MAGNITUDE = re.compile(r"(dered_)?(psf|model)_.$|.*_mag$")
 _RANGES = {"spec_z": (-2, 8), "model_z": (8, 50)}
 """No SDSS source is so bright, nor any quasar so far, that z could be either."""
 _MOST = 0.8
+SAYS_NOTHING = ("0", "-9999", "-", "--", "?", "UNKNOWN", "NONE", "N/A")
 
 
 class _Spelling(NamedTuple):
@@ -51,6 +52,7 @@ def pick_survey(
     picks = _without_strays(survey, picks, short)
     if "psf_u" in survey.roles:
         _refuse_ambiguity(header, picks, overrides)
+        picks = _without_our_summary(picks, overrides)
     notes = [
         f"{name!r} was not taken as {role}: its values do not look like that."
         for role, name in passed_over.items()
@@ -123,7 +125,8 @@ def _holds(table: pa.Table, survey: Survey, role: str, pick: Pick, is_short: boo
     if role in survey.looks_like:
         pattern = re.compile(survey.looks_like[role], re.IGNORECASE)
         texts = as_text(sample).to_pylist()
-        fits = np.array([bool(pattern.fullmatch(text)) for text in texts if text not in (None, "0", "-9999")])
+        stated = (text for text in texts if text and text.upper() not in SAYS_NOTHING)
+        fits = np.array([bool(pattern.fullmatch(text)) for text in stated])
     else:
         values = as_floats(sample)
         if len(values) and np.isnan(values).all():
@@ -146,6 +149,13 @@ def _without_strays(survey: Survey, picks: Picks, short: set[str]) -> Picks:
         if 2 * sum(sibling in picks for sibling in siblings) <= len(siblings):
             del kept[role]
     return kept
+
+
+def _without_our_summary(picks: Picks, overrides: Mapping[str, str]) -> Picks:
+    """In a file of ours, ``u0`` to ``z0`` only repeat its other magnitudes, and may be PSF ones."""
+    summary = {role for role, pick in picks.items() if pick.name == f"{role[-1]}0"} - overrides.keys()
+    has_others = any(_MAGNITUDE.match(role) for role in picks.keys() - summary)
+    return {role: pick for role, pick in picks.items() if not (has_others and role in summary)}
 
 
 def _refuse_ambiguity(header: Header, picks: Picks, overrides: Mapping[str, str]) -> None:

@@ -37,10 +37,11 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
     from vo_qsel.selection.targets import choose_targets, goal_and_night
     from vo_qsel.store.store import Store
 
-    if output:
-        check_targets_output(output)
     store = Store()
     run = store.run(name)
+    if output:
+        check_targets_output(output)
+        terminal.check_not_an_input_of(run, output)
     chosen = choose_targets(store, run, *goal_and_night(**options))
     click.echo("SIMULATED: " * run.summary.simulated + chosen.forecast)
     for note in chosen.notes:
@@ -83,11 +84,12 @@ def followup(
     from vo_qsel.tables.reading import read_table
     from vo_qsel.tables.writing import check_output, write_table
 
+    store = Store()
+    run = store.run(name)
     if output:
         check_output(output)
         terminal.check_not_an_input(output, [file])
-    store = Store()
-    run = store.run(name)
+        terminal.check_not_an_input_of(run, output)
     if undo:
         click.echo(f"Forgot {observations.undo(store, run):,} results.")
     if file:

@@ -68,6 +68,7 @@ def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
     from vo_qsel.tables.writing import write_table
 
     run = Store().run(name)
+    terminal.check_not_an_input_of(run, output)
     if not all_sources:
         candidates = candidates_at(run, **cuts)
         write_table(candidates, output)

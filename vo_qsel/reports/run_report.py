@@ -75,6 +75,7 @@ def _counts(run: Run) -> Iterator[Block]:
         sky.plot((ra + 180) % 360 - 180 if crosses_zero else ra, floats(candidates, "dec"), ".", ms=3)
         sky.set(xlabel="RA (deg)", ylabel="Dec (deg)")
         sky.invert_xaxis()
+        sky.locator_params(nbins=4)
         colours.plot(floats(candidates, "u0") - g, g - floats(candidates, "r0"), ".", ms=3)
         colours.set(xlabel="u − g", ylabel="g − r")
         redshifts.hist(
@@ -95,7 +96,7 @@ def _area(run: Run) -> Iterator[Block]:
         return
     region = region_from_dict(run.summary.recipe["region"])
     yield (
-        f"The region has {region.area_deg2:,.4g} square degrees, and SDSS gave sources in {run.summary.area_deg2:,.4g} "
+        f"The region has {region.area_deg2:,.5g} square degrees, and SDSS gave sources in {run.summary.area_deg2:,.5g} "
         "of them. Holes smaller than a few arcminutes, as around bright stars, are not taken off."
     )
     moc = footprint(run.table.files, run.table.n_rows, region)

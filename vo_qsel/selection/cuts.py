@@ -68,7 +68,10 @@ def best_first(scored: pa.Table) -> pa.Table:
 def cuts_from(base: Cuts, **options: Any) -> Cuts:
     """``base``, changed by the options that were given."""
     given = {field.name: options.get(field.name) for field in fields(Cuts)}
-    return replace(base, **{name: value for name, value in given.items() if value is not None})
+    # A magnitude may come as an astropy quantity, and a stored recipe holds plain values.
+    return replace(
+        base, **{name: np.asarray(value).item() for name, value in given.items() if value is not None}
+    )
 
 
 def cuts_of(run: Run) -> Cuts:

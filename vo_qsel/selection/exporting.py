@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +11,17 @@ from vo_qsel.store.records import Run
 from vo_qsel.tables.metadata import TableInfo
 
 
-def candidates_at(run: Run, min_p: float | None = None, **other_cuts: Any) -> pa.Table:
+def candidates_at(
+    run: Run,
+    min_p: float | None = None,
+    max_i: float | None = None,
+    keep_extended: bool | None = None,
+    keep_flagged: bool | None = None,
+) -> pa.Table:
     """Best first. ``is_candidate`` and the recipe that the table carries describe the new list."""
-    cuts = cuts_from(cuts_of(run), min_p=min_p, **other_cuts)
+    cuts = cuts_from(
+        cuts_of(run), min_p=min_p, max_i=max_i, keep_extended=keep_extended, keep_flagged=keep_flagged
+    )
     if cuts == cuts_of(run):
         return run.candidates()
     rows = ranked(run, cuts)

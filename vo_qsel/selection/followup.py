@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from vo_qsel.archives.surveys import load_surveys
 from vo_qsel.models.labels import QUASAR
 from vo_qsel.selection.cuts import cuts_of
 from vo_qsel.selection.forecast import expected_yield
 from vo_qsel.selection.observing_log import read_log
+from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC
 from vo_qsel.sky.matching import match
+from vo_qsel.sky.repeats import group_labels
 from vo_qsel.store import observations
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
-
-SAME_OBJECT_ARCSEC = 0.7
-"""Between two runs' positions for one object: above their scatter, and below the closest distinct sources."""
 
 
 def load_results(
@@ -34,15 +34,23 @@ def load_results(
     """Record a table's classes and redshifts, all or none, and say what was done."""
     log = read_log(table, run, radius_arcsec, columns or {}, labels or {})
     sources = run.rows(log.row_ids, ["ra", "dec"])
-    entries = sorted(
-        zip(*ra_dec(sources), log.classes, log.redshifts, strict=True),
-        key=lambda entry: entry[:2],
-    )
-    before = observed(store, run, sources).to_pylist()
-    if not observations.add(store, run, entries):
-        return [*log.notes, "These results were loaded before, so nothing has changed."]
-    corrected = sum(old not in (None, new) for old, new in zip(before, log.classes, strict=True))
-    return [*log.notes, f"Loaded {len(entries):,} objects; {corrected:,} had another class before."]
+    stored, entries, n_corrected = _latest(store, run, sources).to_pylist(), [], 0
+    for ra, dec, word, z, before in zip(*ra_dec(sources), log.classes, log.redshifts, stored, strict=True):
+        if word != before["spec_class"] or z not in (None, before["spec_z"]):
+            entries.append((ra, dec, word, z))
+            n_corrected += before["spec_class"] is not None
+    if not entries:
+        return [*log.notes, "The table holds no new result, so nothing has changed."]
+    observations.add(store, run, entries)
+    return [*log.notes, f"Results loaded: {len(entries):,}, of which {n_corrected:,} replace earlier ones."]
+
+
+def is_first_at_its_place(sources: pa.Table) -> NDArray[np.bool_]:
+    """A user's table may hold one object several times, but it is observed and counted once."""
+    labels = group_labels(*ra_dec(sources), SAME_OBJECT_ARCSEC)
+    first = np.zeros(len(sources), bool)
+    first[np.unique(labels, return_index=True)[1]] = True
+    return first
 
 
 def _latest(store: Store, run: Run, sources: pa.Table) -> pa.Table:
@@ -70,6 +78,7 @@ class Outcome:
     def of(cls, store: Store, run: Run) -> "Outcome":
         found = _latest(store, run, run.sources(["ra", "dec"]))
         row_ids = np.flatnonzero(found["spec_class"].is_valid())
+        row_ids = row_ids[is_first_at_its_place(run.rows(row_ids, ["ra", "dec"]))]
         labels = declared_table({name: found[name].take(row_ids) for name in ("spec_class", "spec_z")})
         return cls(run, side_by_side(labels, run.rows(row_ids)))
 
@@ -81,14 +90,14 @@ class Outcome:
         is_quasar = np.array(self.rows["spec_class"]) == QUASAR
         groups = {f"p_qso >= {min_p:g}": p_qso >= min_p, f"p_qso < {min_p:g}": p_qso < min_p}
         lines = [
-            f"{group.sum():,} observed with {words}: {is_quasar[group].sum():,} are quasars, "
-            f"where {expected_yield(p_qso[group])} were forecast."
+            f"With {words}: {is_quasar[group].sum():,} of {group.sum():,} observed proved quasars; "
+            f"the forecast was {expected_yield(p_qso[group])}."
             for words, group in groups.items()
             if group.any()
         ]
         if (unscored := np.isnan(p_qso)).any():
             lines.append(
-                f"{unscored.sum():,} observed with no score: {is_quasar[unscored].sum():,} are quasars."
+                f"With no score: {is_quasar[unscored].sum():,} of {unscored.sum():,} observed proved quasars."
             )
         z, z_phot = floats(self.rows, "spec_z")[is_quasar], floats(self.rows, "z_phot")[is_quasar]
         if n_compared := np.count_nonzero(~np.isnan(z + z_phot)):

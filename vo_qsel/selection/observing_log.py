@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from vo_qsel.errors import InputError
 from vo_qsel.models.labels import BL_LAC, OTHER, QUASAR, STAR, spelt_label
 from vo_qsel.selection.designations import named_box
+from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC
 from vo_qsel.sky.matching import match
+from vo_qsel.sky.sphere import separation_deg
 from vo_qsel.store.records import Run
 from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import Header, Pick, as_floats, as_text
@@ -62,25 +64,30 @@ def read_log(
             f"--column {min(unknown)}= means nothing here. Use name, class, redshift, ra or dec."
         )
     header = Header(table.schema)
-    picks = {role: _pick(table, header, role, columns) for role in _SPELLINGS}
+    name = _name_column(header, columns)
+    row_ids = _identify(table, run, name, radius_arcsec, columns)
+    finder = _ResultFinder(table, run, row_ids, columns)
+    picks = {"name": name, "class": finder.pick("class"), "redshift": finder.pick("redshift")}
     if picks["class"] is None:
         raise InputError(
-            f"No column of observed classes was found. {header.listing()} Give --column class=NAME."
+            f"No column holds observed classes: one that is empty, or came with the run, does not count. "
+            f"{header.listing()} Fill in a column named obs_class, or give --column class=NAME."
         )
     classes = _classes(table[picks["class"].name], labels)
     redshifts = _redshifts(table, picks["redshift"])
-    row_ids = _identify(table, run, picks["name"], radius_arcsec, columns)
 
     taken = ", ".join(f"{role}={pick}" for role, pick in picks.items() if pick)
     notes = [f"Columns taken: {taken}."]
     if blank := classes.count(""):
-        notes.append(f"{blank:,} rows have no class: they stay among the targets.")
+        notes.append(f"Rows with no class, which stay among the targets: {blank:,}.")
     if lost := [row + 1 for row, word in enumerate(classes) if word and row_ids[row] < 0]:
         message = (
             f"{len(lost):,} rows match no source of {run.name}, by name or within {radius_arcsec:g} arcsec"
         )
         if len(lost) == len(classes) - blank:
-            raise InputError(f"{message}. Check the run, or give a larger --radius.")
+            raise InputError(
+                f"{message}. Check the run and the names, or give positions and a larger --radius."
+            )
         notes.append(
             f"{message}, and were not loaded: rows {', '.join(map(str, lost[:20]))}{'...' * (len(lost) > 20)}."
         )
@@ -97,23 +104,63 @@ def read_log(
     return Log(list(entries), [word for word, _ in entries.values()], [z for _, z in entries.values()], notes)
 
 
-def _pick(table: pa.Table, header: Header, role: str, columns: Mapping[str, str]) -> Pick | None:
-    """A target list that was filled in still has our empty ``spec_class``, so empty columns are passed over."""
-    if role in columns:
-        return header.demand(role, columns[role]) if columns[role] else None
-    for pick in filter(None, map(header.find, _SPELLINGS[role])):
-        is_magnitude = pick.name.lower() == "z" and (
-            header.find("i") or header.find("r") or pick.unit == "mag"
-        )
-        if table[pick.name].null_count < len(table) and not is_magnitude:
-            return pick
-    return None
+def _name_column(header: Header, columns: Mapping[str, str]) -> Pick | None:
+    if "name" in columns:
+        return header.demand_all(["name"], columns).get("name")
+    return header.first(_SPELLINGS["name"])
+
+
+class _ResultFinder:
+    """Tells what was observed from what a filled-in target list still carries of the run."""
+
+    def __init__(
+        self, table: pa.Table, run: Run, row_ids: NDArray[np.int64], columns: Mapping[str, str]
+    ) -> None:
+        self._table, self._header, self._columns = table, Header(table.schema), columns
+        self._identified = table.filter(row_ids >= 0)
+        self._of_run = run.rows(row_ids[row_ids >= 0])
+
+    def pick(self, role: str) -> Pick | None:
+        if role in self._columns:
+            return self._header.demand_all([role], self._columns).get(role)
+        named = dict.fromkeys(filter(None, map(self._header.find, _SPELLINGS[role])))
+        found = [pick for pick in named if self._holds_results(role, pick.name)]
+        if len({tuple(_spelt(self._table[pick.name])) for pick in found}) > 1:
+            raise InputError(
+                f"The columns {found[0].name!r} and {found[1].name!r} could each be the observed {role}, and "
+                f"they differ. Choose one with --column {role}=NAME."
+            )
+        return found[0] if found else None
+
+    def _holds_results(self, role: str, name: str) -> bool:
+        column = self._table[name]
+        values = as_floats(column)
+        is_magnitude = name.lower() == "z" and ((values > 12) & (values < 40)).sum() > (values < 12).sum()
+        if is_magnitude or not any(_spelt(column)):
+            return False
+        if name not in self._of_run.schema.names or not len(self._of_run):
+            return True
+        logged, own = self._identified[name], self._of_run[name]
+        if role == "redshift":
+            same = np.isclose(as_floats(logged), as_floats(own), atol=1e-4)
+        else:
+            same = np.array(_spelt(logged)) == np.array(_spelt(own))
+        inherited = same[np.array(_spelt(logged)) != ""]
+        if inherited.any() and not inherited.all():
+            raise InputError(
+                f"The column {name!r} mixes new values with those that the run came with. Put what was observed "
+                f"in a new column and remove this one or, if every value was observed, give --column {role}={name}."
+            )
+        return not inherited.any()
+
+
+def _spelt(column: pa.ChunkedArray) -> list[str]:
+    return [spelt_label(word or "") for word in as_text(column).to_pylist()]
 
 
 def _classes(column: pa.ChunkedArray, labels: Mapping[str, str]) -> list[str]:
     meanings = _ALSO_MEANS | {spelt_label(word): spelt_label(meaning) for word, meaning in labels.items()}
-    words = [spelt_label(word or "") for word in as_text(column).to_pylist()]
-    classes = [meanings.get(word, word) for word in words]
+    classes = [meanings.get(word, word) for word in _spelt(column)]
     if unclear := sorted(set(classes) - {"", *CLASSES}):
         raise InputError(
             f"It is not clear what these classes mean: {', '.join(map(repr, unclear[:12]))}. Say so for each, as in "
@@ -154,34 +201,40 @@ def _identify(
     if name:
         names = as_text(table[name.name])
         for row, found in _by_name(names, run, name.name, ra, dec).items():
-            if len(found) > 1 and row_ids[row] not in found:
+            apart_deg = separation_deg(ra[found[0]], dec[found[0]], ra[found], dec[found])
+            if not (apart_deg * 3600 > SAME_OBJECT_ARCSEC).any():
+                row_ids[row] = found[0]
+            elif row_ids[row] not in found:
                 raise InputError(
                     f"Row {row + 1}: the name {names[row].as_py()!r} fits {len(found)} sources of {run.name}. "
-                    "Give its full name, or its position."
+                    "Give a longer name, or its position."
                 )
-            row_ids[row] = found[0] if len(found) == 1 else row_ids[row]
+    row_ids[np.isin(row_ids, np.flatnonzero(np.isnan(ra)))] = -1  # Results are kept by position.
     return row_ids
 
 
 def _by_name(
     names: pa.ChunkedArray, run: Run, column: str, ra: NDArray[np.floating], dec: NDArray[np.floating]
 ) -> dict[int, list[int]]:
-    """The sources that each row's name fits: as a designation, else in the run's own column of that name."""
+    """The sources that each row's name fits: as a designation, else in the run's own column of names."""
     boxes = {row: box for row, name in enumerate(names.to_pylist()) if name and (box := named_box(name))}
     rows, corners = (
         list(boxes),
         np.array([(box.ra_min, box.dec_min) for box in boxes.values()]).reshape(-1, 2),
     )
     found: dict[int, list[int]] = {}
-    near = match(corners[:, 0] % 360, corners[:, 1], ra, dec, 16.0, "all")  # A second of RA is up to 15″.
-    for left, right in zip(near.left.tolist(), near.right.tolist(), strict=True):
-        if boxes[rows[left]].contains(ra[[right]], dec[[right]])[0]:
-            found.setdefault(rows[left], []).append(right)
-    # A bare "id" may count the log's own rows, and must not be taken for the run's.
-    if column in run.table.schema.names and column.lower() != "id":
-        own = pa.table({"name": as_text(run.sources([column])[column]), "row_id": np.arange(len(ra))})
-        asked = pa.table({"name": names, "row": np.arange(len(names))})
-        for pair in asked.join(own, "name", join_type="inner").to_pylist():
+    near = match(corners[:, 0] % 360, corners[:, 1], ra, dec, 17.0, "all")  # A second of RA is up to 15″.
+    for margin_deg in (0.0, SAME_OBJECT_ARCSEC / 3600):  # A name that was rounded falls just outside.
+        settled = set(found)
+        for row, source in zip(np.take(rows, near.left).tolist(), near.right.tolist(), strict=True):
+            if row not in settled and boxes[row].contains(ra[[source]], dec[[source]], margin_deg)[0]:
+                found.setdefault(row, []).append(source)
+    asked = pa.table({"name": names, "row": np.arange(len(names))})
+    own = Header(run.table.schema).first([column, *_SPELLINGS["name"]])
+    # A bare "id" may just count a table's own rows.
+    if own and "id" not in (column.lower(), own.name.lower()):
+        known = pa.table({"name": as_text(run.sources([own.name])[0]), "row_id": np.arange(len(ra))})
+        for pair in asked.join(known, "name", join_type="inner").to_pylist():
             if pair["row"] not in boxes:
                 found.setdefault(pair["row"], []).append(pair["row_id"])
     return found

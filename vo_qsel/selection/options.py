@@ -60,7 +60,10 @@ def recipe_from(base: Recipe, **options: Any) -> Recipe:
         base = replace(base, region=None, table=None)
     for name in {"with_surveys", "without_surveys"} & given.keys():
         typed = [given[name]] if isinstance(given[name], str) else given[name]
-        given[name] = [survey.strip() for text in typed for survey in text.split(",")]
+        given[name] = [survey.strip().lower() for text in typed for survey in text.split(",")]
+    added, dropped = given.get("with_surveys", []), given.get("without_surveys", [])
+    given["with_surveys"] = [*(name for name in base.with_surveys if name not in dropped), *added]
+    given["without_surveys"] = [*(name for name in base.without_surveys if name not in added), *dropped]
     for name in {"table", "prior"} & given.keys():
         given[name] = _absolute(given[name])
     if "model" in given and not is_model_name(str(given["model"])):

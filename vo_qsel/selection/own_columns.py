@@ -26,16 +26,20 @@ def layout(own: pa.Schema, ours: pa.Schema, same: Collection[str]) -> Layout:
 
     Of the columns in ``same``, whose values are the user's anyway, the user's copy alone is kept.
     """
-    fields, notes = [], []
+    fields, renamed = [], []
     for field in own:
         if field.name in same and field.name in ours.names:
             stated = ColumnInfo.of(field).ucd
             field = field if stated else field.with_metadata(ours.field(field.name).metadata)
         elif field.name in ours.names:
-            renamed = unique_names([*own.names, f"{field.name}_input"])[-1]
-            notes.append(f"Your column {field.name!r} is kept as {renamed!r}, since a result has its name.")
-            field = field.with_name(renamed)
+            field = field.with_name(unique_names([*own.names, f"{field.name}_input"])[-1])
+            renamed.append(field.name)
         fields.append(field)
+    notes = (
+        [f"Results have the names of some of your columns, which are kept as: {', '.join(renamed)}."]
+        if renamed
+        else []
+    )
     added = [field for field in ours if field.name not in same]
     return Layout(pa.schema([*fields, *added]), [field.name for field in added], notes)
 

@@ -48,13 +48,14 @@ class Earlier:
         """In words: each input that changed, and then what became of the list."""
         before, now = self.provenance, TableInfo.of(run.table.schema).provenance
         lines = [
-            f"The {what} changed from {before.get(key)} to {now[key]}."
+            f"The {what} changed from {before.get(key)} to {now.get(key)}."
             for key, what in (
                 ("software", "software"),
                 ("model", "model"),
                 ("model_version", "model's version"),
+                ("table_digest", "table"),
             )
-            if before.get(key) != now[key]
+            if before.get(key) != now.get(key)
         ]
         old_surveys, new_surveys = json.loads(before["surveys"]), run.summary.surveys
         for survey in dict.fromkeys([*old_surveys, *new_surveys]):
@@ -66,11 +67,16 @@ class Earlier:
             ]
             if changed:
                 lines.append(f"The rows of {survey} changed: {'; '.join(changed)}.")
+        if "goal" in before:
+            return [
+                *lines,
+                "The file held targets, not the run's candidates, so the lists were not compared.",
+            ]
         return [*lines, _compare(self.candidates, run.candidates())]
 
 
 def _compare(old: pa.Table, new: pa.Table) -> str:
-    if "input_row" in old.schema.names and "input_row" in new.schema.names:
+    if np.isnan(np.concatenate([floats(old, "ra"), floats(new, "ra")])).any():
         _, left, right = np.intersect1d(
             floats(old, "input_row"), floats(new, "input_row"), return_indices=True
         )

@@ -13,7 +13,7 @@ from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.parallel import over_rows
 from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_from, cuts_of, i_or_nearest, ranked
 from vo_qsel.selection.designations import designation
-from vo_qsel.selection.followup import observed
+from vo_qsel.selection.followup import is_first_at_its_place, observed
 from vo_qsel.selection.forecast import Yield, expected_yield
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
@@ -147,10 +147,12 @@ def _eligible(store: Store, run: Run, goal: Goal, night: Night | None) -> tuple[
         pool = pool.filter(i_or_nearest(pool) >= goal.i_range[0])
     ra, dec = ra_dec(pool)
     left_out = {"have no position": np.isnan(ra)}
+    left_out["repeat a better row within 1 arcsec"] = ~is_first_at_its_place(pool)
     if not goal.include_known:
-        has_spectrum = np.any(
-            [np.zeros(len(pool), bool), *(pool[name].is_valid() for name in spectra)], axis=0
-        )
+        # A redshift of exactly 0 with no class is how tables say that there is none.
+        has_spectrum = np.nan_to_num(floats(pool, "spec_z")) != 0
+        for name in {"spec_class", "spec_id"}.intersection(spectra):
+            has_spectrum |= pool[name].is_valid().to_numpy()
         left_out["already have a spectrum (--include-known keeps them)"] = has_spectrum
         left_out["have been followed up (--include-known keeps them)"] = observed(store, run, pool).is_valid()
     if night and goal.min_hours:
@@ -194,8 +196,9 @@ def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: 
     elif run.summary.model == DEFAULT_MODEL:
         distant = floats(targets, "p_qso") @ _share_within(run, targets, (HIGH_Z, 99.0))
         forecast += f", {distant:,.0f} of them above z = {HIGH_Z}"
+    likeliest = f"{quasars.low:,}" + f" to {quasars.high:,}" * (quasars.high > quasars.low)
     forecast += (
-        f". The chance of {quasars.low:,} to {quasars.high:,} is {quasars.chance:.0%}. "
+        f". The chance of {likeliest} is {quasars.chance:.0%}. "
         f"Purity {quasars.mean / len(targets):.0%}; completeness {quasars.mean / (in_pool or 1):.0%} of the "
         f"{in_pool:,.1f} expected among all that could be targets."
     )
@@ -205,5 +208,7 @@ def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: 
 def _night_note(night: Night, hours: NDArray[np.floating]) -> str:
     note = f"The night of {night.evening} has {night.dark_hours:.1f} dark hours."
     if hidden := int((hours == 0).sum()):
-        note += f" {hidden:,} targets are not observable at all; --min-hours leaves such sources out."
+        note += (
+            f" {hidden:,} targets are not observable, yet are in the forecast; --min-hours leaves them out."
+        )
     return note

@@ -22,7 +22,6 @@ _SCHEMA = (
     )""",
     """CREATE TABLE followups (
         id INTEGER PRIMARY KEY,
-        digest TEXT NOT NULL UNIQUE,
         run TEXT NOT NULL,
         simulated INTEGER NOT NULL,
         entries TEXT NOT NULL

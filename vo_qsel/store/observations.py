@@ -1,6 +1,5 @@
 """Follow-up results. They belong to places on the sky, so they outlive the run that they were loaded for."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 
@@ -17,13 +16,11 @@ _SCHEMA = pa.schema(
 )
 
 
-def add(store: Store, run: Run, entries: Sequence[Entry]) -> bool:
-    """Record one file's results. False, with nothing changed, if just these were recorded before."""
-    text = json.dumps(entries)
-    digest = hashlib.sha256(f"{run.summary.simulated}{text}".encode()).hexdigest()
+def add(store: Store, run: Run, entries: Sequence[Entry]) -> None:
+    """Record the results of one file."""
     with store.database().writing() as connection:
-        query = "INSERT OR IGNORE INTO followups (digest, run, simulated, entries) VALUES (?, ?, ?, ?)"
-        return connection.execute(query, (digest, run.name, run.summary.simulated, text)).rowcount == 1
+        query = "INSERT INTO followups (run, simulated, entries) VALUES (?, ?, ?)"
+        connection.execute(query, (run.name, run.summary.simulated, json.dumps(entries)))
 
 
 def read(store: Store, simulated: bool) -> pa.Table:
