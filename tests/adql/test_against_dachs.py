@@ -15,7 +15,7 @@ from vo_qsel.store.publishing import publish
 from vo_qsel.store.store import Store
 from vo_qsel.tables.votable_reader import read_votable
 
-N_QUERIES = int(os.environ.get("ADQL_QUERIES", "100"))
+N_QUERIES = int(os.environ.get("ADQL_QUERIES", "60"))
 
 
 def _rows(table, sort_by):

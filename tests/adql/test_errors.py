@@ -33,6 +33,7 @@ from vo_qsel.errors import QueryError
         ("SELECT name, COUNT(*) FROM stars", "column 8: name has many values in each group."),
         ("SELECT kind FROM stars GROUP BY kind ORDER BY mag", "mag has many values in each group."),
         ("SELECT * FROM stars WHERE COUNT(*) > 1", "cannot stand in WHERE. Use HAVING"),
+        ("SELECT (SELECT MAX(mag) FROM kinds) FROM stars", "reads only the outer query's columns"),
         ("SELECT MAX(AVG(mag)) FROM stars", "MAX cannot hold another aggregate."),
         ("SELECT id FROM stars ORDER BY 2", "There is no selected column number 2"),
         ("SELECT DISTINCT kind FROM stars ORDER BY mag", "With DISTINCT, ORDER BY can use only what is selected."),

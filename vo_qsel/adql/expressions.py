@@ -42,6 +42,10 @@ class Binder:
             value = self._with_subquery(node)
         else:
             value = _applied(node, [self.value(part) for part in node.args])
+        if value.op == "aggregate":
+            read = {part.source for part in value.walk() if part.source}
+            if read and read.isdisjoint(self._scope.sources):  # SQL would give it to the outer query.
+                raise node.at.fault("This aggregate reads only the outer query's columns. Move it there.")
         return self._scope.group_keys.get(bounded(value.sql), value)
 
     def _with_subquery(self, node: Expression) -> Value:

@@ -125,7 +125,7 @@ class SkyIndex:
 
     def _row_group(self, path: Path, number: int, columns: Sequence[str]) -> tuple[Integers, pa.RecordBatch]:
         def read() -> tuple[tuple[Integers, pa.RecordBatch], int]:
-            with pq.ParquetFile(path, metadata=self._footer(path), pre_buffer=False) as file:
+            with pq.ParquetFile(path, metadata=self._footer(path), memory_map=True, pre_buffer=False) as file:
                 rows = file.read_row_group(number, [*columns, SKY_INDEX], use_threads=False).combine_chunks()
             batch = rows.select(columns).replace_schema_metadata().to_batches()[0]
             return (rows[SKY_INDEX].to_numpy(), batch), rows.get_total_buffer_size()
