@@ -24,8 +24,8 @@ from vo_qsel.tables.writing import write_table
 BROADCAST_BUTTON = (115, 40)
 ACTIVATION_BUTTON, SEND_ROW_INDEX, INVOKE_NOW, CLOSE_BUTTON = (341, 40), (165, 360), (325, 448), (515, 99)
 YES_BUTTON = (826, 641)
-ALADIN_CENTRE = (1170, 405)
-"""While the list of selected objects is open below the view."""
+ALADIN_CENTRES = ((1170, 405), (1170, 480))
+"""With and without the list of selected objects below the view."""
 ACTIVATED = 1
 """TOPCAT's subsets are All, Activated, one for each boolean column, and then those that came by SAMP."""
 
@@ -152,10 +152,11 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
     name = f"by_{way}"
     ids = make_run(store, name).candidates()["my_id"].to_pylist()
 
-    def click_until_open(source_id, *places):
+    def click_until_open(source_id, *places, aladin_script="sync"):
         """On a busy machine, a window may not be ready for the first click."""
 
         def is_open():
+            desktop.aladin(aladin_script)
             for place in places:
                 desktop.click(*place)
             page.wait_for_timeout(1000)
@@ -188,8 +189,9 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
         assert [int(row["my_id"]) for row in desktop.aladin_rows("highlighted")] == [ids[3]]
 
         # From a click in Aladin to the page.
-        desktop.aladin(f"rm highlighted; zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync")
-        click_until_open(ids[1], ALADIN_CENTRE)
+        desktop.aladin("rm highlighted; sync")
+        centring = f"zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync"
+        click_until_open(ids[1], *ALADIN_CENTRES, aladin_script=centring)
         expect(page.locator("#pointer")).to_contain_text("Aladin")
         expect(page.locator("#shown-rows")).to_have_text("1–6 of 6")
 
