@@ -77,6 +77,14 @@ def test_an_uploaded_table_is_selected_and_its_upload_removed(home):
     assert not list(home.glob("jobs/files/*/*"))
 
 
+def test_a_job_passes_on_the_notes_of_an_empty_run(home, tmp_path):
+    write_table(photometry(), tmp_path / "sdss.fits")
+    with serving(home, catalogs={"sdss": str(tmp_path / "sdss.fits")}) as url:
+        job = finished(select(url, CONE="10 -40 0.1", WITHOUT="2mass"))
+        shown = etree.fromstring(requests.get(job["url"]).content).xpath("//note/text()")
+    assert shown == job["notes"] == Store().run(job["run"]).summary.notes != []
+
+
 def test_an_uploaded_moc_is_selected_from_the_catalogue_of_the_server_that_took_it(home, tmp_path):
     write_table(photometry(), tmp_path / "sdss.fits")
     moc = Cone(180, 30, 0.022).to_moc().to_fits()
@@ -144,6 +152,7 @@ def test_a_run_can_be_downloaded_in_any_format(url, ending):
 
 def test_a_download_can_be_tabledata_and_its_mistakes_are_explained(url):
     assert "<TABLEDATA>" in requests.get(f"{url}/runs/ten/candidates.vot?format=votable/td").text
+    assert "no parameter 'MINP'" in requests.get(f"{url}/runs/ten/candidates.csv?minp=0.9").text
     assert "Did you mean 'ten'?" in requests.get(f"{url}/runs/tenn/candidates.vot").text
     assert "Use one of: .vot" in requests.get(f"{url}/runs/ten/candidates.doc").text
 

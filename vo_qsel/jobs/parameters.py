@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -35,6 +35,14 @@ class Parameters(dict[str, list[str]]):
             if value.strip():
                 parameters.setdefault(name.lower(), []).append(value)
         return parameters
+
+    def refuse_unknown(self, known: Collection[str], subject: str) -> None:
+        """DALI would ignore an unknown parameter, but a misspelt cut must not silently give another list."""
+        if unknown := [name for name in self if name not in known]:
+            raise InputError(
+                f"{subject} has no parameter {shortened(unknown[0].upper())}. "
+                f"Choose from: {', '.join(known).upper()}."
+            )
 
     def text(self, name: str) -> str | None:
         """The one value of a parameter."""

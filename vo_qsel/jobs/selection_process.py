@@ -16,6 +16,7 @@ from vo_qsel.progress import Progress
 
 if TYPE_CHECKING:
     from vo_qsel.sky.regions import Moc
+    from vo_qsel.store.records import Run
 
 _REPORT_EVERY_S = 0.2
 
@@ -35,7 +36,8 @@ def main() -> None:
             print(json.dumps(message), file=messages)
 
     try:
-        send(run=_select(order, _throttled(send)))
+        run = _select(order, _throttled(send))
+        send(run=run.name, notes=run.summary.notes)
     except (QselError, OSError) as error:
         send(error=str(error))
 
@@ -58,7 +60,7 @@ def _throttled(send: Callable[..., None]) -> Progress:
     return progress
 
 
-def _select(order: dict[str, Any], progress: Progress) -> str:
+def _select(order: dict[str, Any], progress: Progress) -> "Run":
     progress("Starting", 0, 1)
     # Imported only now, so that the job shows progress, and ends with the server, from its first moment.
     from vo_qsel.models.registry import is_model_name
@@ -93,7 +95,7 @@ def _select(order: dict[str, Any], progress: Progress) -> str:
         z_range=order["z_range"] and tuple(order["z_range"]),
         columns=order["columns"],
     )
-    return run_selection(recipe, Store(), table=table, name=order["name"], progress=progress).name
+    return run_selection(recipe, Store(), table=table, name=order["name"], progress=progress)
 
 
 def _read_moc(path: Path, filename: str) -> "Moc":

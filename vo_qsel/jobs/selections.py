@@ -96,12 +96,7 @@ def _kill_when_stopped(process: "subprocess.Popen[str]", stop: threading.Event) 
 
 def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, Any]:
     """What the client asks for, as JSON for the selection's process."""
-    # DALI would ignore an unknown parameter, but a misspelt cut must not silently give another list.
-    if unknown := [name for name in parameters if name not in (*_TARGETS, *_OPTIONS)]:
-        known = ", ".join((*_TARGETS, *_OPTIONS)).upper()
-        raise InputError(
-            f"A selection has no parameter {shortened(unknown[0].upper())}. Choose from: {known}."
-        )
+    parameters.refuse_unknown([*_TARGETS, *_OPTIONS], "A selection")
     files = {name.lower(): file for name, file in (parameters.uploads(parts) or parts).items()}
     if any(name in parameters for name in ("table", "moc")) or not files.keys() <= {"table", "moc"}:
         raise InputError(

@@ -43,7 +43,7 @@ def element(tag: str, *children: Any, declare: str = "") -> Element:
             )
         elif isinstance(child, list):
             node.extend(child)
-        elif isinstance(child, Element):
+        elif etree.iselement(child):
             node.append(child)
         elif child is not None:
             node.text = _text(child)

@@ -19,14 +19,16 @@ def download(name: str, part: str, ending: str) -> Response:
     ``?min_p=0.9`` picks another threshold, and ``?format=votable/td`` another encoding.
     """
     run = current_service().store.run(name)
+    parameters = request_parameters()
+    parameters.refuse_unknown(["format", "min_p"] if part == "candidates" else ["format"], "This download")
     output = format_of(f"{part}.{ending}")
-    if encoding := request_parameters().text("format"):
+    if encoding := parameters.text("format"):
         output = format_named(encoding)
     if is_gzipped(f"{part}.{ending}"):
         raise NotFoundError("Leave .gz off the name, and send the header 'Accept-Encoding: gzip'.")
     if part == "sources":
         rows = run.table.reader()
-    elif (min_p := request_parameters().number("min_p")) is None:
+    elif (min_p := parameters.number("min_p")) is None:
         rows = run.candidates()
     else:
         rows = candidates_at(run, min_p)

@@ -79,6 +79,7 @@ def job_json(job: Job, url: str) -> dict[str, Any]:
         "error": job.error,
         "progress": job.progress,
         "run": job.outcome.get("run"),
+        "notes": job.outcome.get("notes", []),
     }
 
 
@@ -95,6 +96,9 @@ def _error_summary(job: Job) -> Element | None:
 
 
 def _job_info(job: Job) -> Element | None:
-    """A selection's run once it has one, and until then its step, with the units done and in all."""
-    facts = {"run": job.outcome["run"]} if "run" in job.outcome else job.progress
-    return element("uws:jobInfo", [element(name, fact) for name, fact in facts.items()]) if facts else None
+    """A selection's run and its notes once it has one, and until then its step, with the units done and in all."""
+    if "run" in job.outcome:
+        facts = [("run", job.outcome["run"]), *(("note", note) for note in job.outcome.get("notes", []))]
+    else:
+        facts = list((job.progress or {}).items())
+    return element("uws:jobInfo", [element(name, fact) for name, fact in facts]) if facts else None
