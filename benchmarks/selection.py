@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +35,26 @@ def prepare(folder: Path) -> None:
 
 
 def compare(
-    work: str, ours: list[object], peer: str, theirs: list[object], repeats: int, peer_repeats: int
+    work: str, ours: list[object], peers: dict[str, list[object]], repeats: int, peer_repeats: int
 ) -> None:
-    memory_mb = run_process(ours)  # The first start also compiles.
-    ours_s = best_seconds(lambda: run_process(ours), repeats)
-    peer_s = best_seconds(lambda: run_process(theirs), peer_repeats)
-    report(work, ours_s, peer, peer_s, f"{min(memory_mb, run_process(ours)):.0f} MB")
+    run_process(ours)  # The first start also compiles.
+    memory_mb = run_process(ours)
+    ours_s = best_seconds(partial(run_process, ours), repeats)
+    for peer, theirs in peers.items():
+        report(
+            work,
+            ours_s,
+            peer,
+            best_seconds(partial(run_process, theirs), peer_repeats),
+            f"{memory_mb:.0f} MB",
+        )
+
+
+def plain_scripts(*files: Path) -> dict[str, list[object]]:
+    return {
+        f"astropy + scikit-learn script, {how}": [sys.executable, PLAIN_SCRIPT, n_jobs, *files]
+        for how, n_jobs in (("its default of one job", 1), ("on all cores", -1))
+    }
 
 
 def main() -> None:
@@ -65,28 +80,31 @@ def main() -> None:
         compare(
             "`select`, 2M SDSS + 200k 2MASS rows",
             [*select, "--catalog", f"sdss={sdss}", "--catalog", f"2mass={twomass}"],
-            "astropy + scikit-learn script",
-            [python, PLAIN_SCRIPT, training, out, sdss, twomass],
+            plain_scripts(training, out, sdss, twomass),
             2,
             1,
         )
         compare(
             "`classify`, 100,000 rows",
             [VO_QSEL, "classify", folder / "rows100000.fits", "-o", out],
-            "astropy + scikit-learn script",
-            [python, PLAIN_SCRIPT, training, out, folder / "rows100000.fits"],
+            plain_scripts(training, out, folder / "rows100000.fits"),
             3,
             2,
         )
         compare(
             "`classify`, 100 rows",
             [VO_QSEL, "classify", folder / "rows100.csv", "-o", folder / "out.vot"],
-            "only importing astropy and scikit-learn",
-            [python, "-c", "import astropy.table, astropy.coordinates, sklearn"],
+            {
+                "only importing astropy and scikit-learn": [
+                    python,
+                    "-c",
+                    "import astropy.table, astropy.coordinates, sklearn",
+                ]
+            },
             5,
             3,
         )
-        compare("`--help`", [VO_QSEL, "--help"], "importing Click", [python, "-c", "import click"], 10, 10)
+        compare("`--help`", [VO_QSEL, "--help"], {"importing Click": [python, "-c", "import click"]}, 10, 10)
 
 
 if __name__ == "__main__":

@@ -83,11 +83,11 @@ def _awaited(client: Any, future: Any) -> Any:
     with _explained():
         while True:
             try:
-                return future.result(timeout=1)
+                future.exception(timeout=1)  # Waits for the work alone: the rows may take longer to arrive.
             except TimeoutError:
-                if future.status == "error":
-                    return future.result()
                 client.wait_for_workers(1, WAIT_FOR_WORKERS_S)
+            else:
+                return future.result()
 
 
 @contextmanager

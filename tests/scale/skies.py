@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from vo_qsel.models.registry import load_model
+from vo_qsel.selection.classify import Classification
 from vo_qsel.selection.tiled_match import matched
 from vo_qsel.sky import sphere
 from vo_qsel.sky.crossmatch import Matching
@@ -38,5 +40,21 @@ def match_files(left, right, store, scheduler=None, progress=lambda *report: Non
 
 
 def assert_same(found, expected):
-    assert found.schema.equals(expected.schema, check_metadata=True)
+    assert found.schema.metadata == expected.schema.metadata
+    assert [field.metadata or {} for field in found.schema] == [
+        field.metadata or {} for field in expected.schema
+    ]
     assert found.equals(expected)
+
+
+def classify_files(path, store, scheduler=None, progress=lambda *report: None):
+    classification = Classification(TableFiles(path), load_model())
+    with classification.resumable(store, scheduler, progress) as rows:
+        return rows.read_all(), classification.counts
+
+
+def assert_same_run(found, expected):
+    assert found.sources().equals(expected.sources())
+    assert found.candidates().equals(expected.candidates())
+    for figure in ("counts", "area_deg2", "expected_quasars", "false_match_rates"):
+        assert getattr(found.summary, figure) == getattr(expected.summary, figure)

@@ -14,7 +14,6 @@ from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.settings import home_folder
 from vo_qsel.sky.regions import Region
-from vo_qsel.sky.sphere import Floats
 from vo_qsel.sky.tiles import Tile
 from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
 from vo_qsel.store.spool import KEY
@@ -80,7 +79,7 @@ class LocalCatalog:
         return self._files.checksum() if self._files.is_small else f"listing:{self._files.digest}"
 
 
-def _declared(picks: Picks, survey: Survey, rows: pa.Table) -> tuple[pa.Table, Floats, Floats]:
+def _declared(picks: Picks, survey: Survey, rows: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     sources = convert(rows, picks, [survey])
     return sources, *ra_dec(sources)
 

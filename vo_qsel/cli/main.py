@@ -1,5 +1,6 @@
 """The ``vo-qsel`` command."""
 
+import gc
 from typing import Any
 
 import click
@@ -26,6 +27,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
+    gc.set_threshold(100_000)  # Loading Numba makes many lasting objects, which need not be searched often.
 
 
 for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):

@@ -110,7 +110,7 @@ def classify(
     from vo_qsel.models.registry import DEFAULT_MODEL, load_model
     from vo_qsel.selection.classify import Classification
     from vo_qsel.selection.cuts import Cuts, cuts_from
-    from vo_qsel.selection.scoring import caveats
+    from vo_qsel.selection.scoring import NO_POSITIONS, caveats
     from vo_qsel.store.store import Store
     from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.writing import check_output, write_table
@@ -123,7 +123,7 @@ def classify(
         write_table(rows, output)
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
-    for note in [*result.notes, *caveats(scorer.name)]:
+    for note in [*result.notes, *caveats(scorer.name), *([] if result.has_positions else [NO_POSITIONS])]:
         click.echo(f"Note: {note}")
     click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
 

@@ -86,7 +86,10 @@ def optical(sources: pa.Table, kind: Kind = "best", dereddened: bool = True) -> 
     present = [each for each in ("psf", "model") if _has(sources, each) or _has(sources, f"dered_{each}")]
     if len(present) < 2:
         return _of_kind(sources, present[0] if present else "model", dust, dereddened)
-    psf, model = (_of_kind(sources, each, dust, dereddened) for each in present)
+    psf = _of_kind(sources, "psf", dust, dereddened)
+    if not np.isnan(psf.mag).any():
+        return psf
+    model = _of_kind(sources, "model", dust, dereddened)
     use_psf = np.isnan(psf.mag).sum(axis=1) <= np.isnan(model.mag).sum(axis=1)
     return Optical(
         np.where(use_psf[:, None], psf.mag, model.mag),
@@ -100,10 +103,12 @@ def extendedness(sources: pa.Table) -> NDArray[np.float32]:
     """1 for an extended source, 0 for a point, NaN if unknown: SDSS's type, else PSF minus model in r."""
     sdss_type = floats(sources, "sdss_type", np.float32)
     extended = np.full(len(sources), np.nan, np.float32)
-    if all(_has(sources, kind) or _has(sources, f"dered_{kind}") for kind in ("psf", "model")):
+    is_typed = (sdss_type == GALAXY_TYPE) | (sdss_type == STAR_TYPE)
+    has_both = all(_has(sources, kind) or _has(sources, f"dered_{kind}") for kind in ("psf", "model"))
+    if has_both and not is_typed.all():
         psf, model = optical(sources, "psf"), optical(sources, "model")
         excess = psf.mag[:, 2] - model.mag[:, 2]
         comparable = ~np.isnan(excess) & (psf.uncorrected == model.uncorrected)
         np.copyto(extended, excess > EXTENDED_PSF_MINUS_MODEL, where=comparable)
-    np.copyto(extended, sdss_type == GALAXY_TYPE, where=(sdss_type == GALAXY_TYPE) | (sdss_type == STAR_TYPE))
+    np.copyto(extended, sdss_type == GALAXY_TYPE, where=is_typed)
     return extended

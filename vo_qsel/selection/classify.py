@@ -22,7 +22,7 @@ from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
-from vo_qsel.selection.scoring import scored_columns
+from vo_qsel.selection.scoring import counted, flag_notes, scored_columns
 from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name, keyed
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import reader_of, side_by_side
@@ -68,10 +68,10 @@ class Classification:
         self._sample = sample = rows.sample() if isinstance(rows, TableFiles) else rows
         picks, notes = pick_columns(sample, columns or {})
         self._scorer = _Scorer(picks, list(load_declared().values()), model, cuts or Cuts(), z_range)
-        self.notes = [*rows.notes, *notes] if isinstance(rows, TableFiles) else notes
+        self._notes = [*rows.notes, *notes] if isinstance(rows, TableFiles) else notes
         self.taken = taken_names(picks)
-        self.counts: Counter[str] = Counter()
-        """The count after each cut, of the rows read so far."""
+        self.has_positions = "ra" in picks
+        self._tally: Counter[str] = Counter()
         # A trained model names its own missing inputs, which need not be SDSS's.
         if model.name == DEFAULT_MODEL and not picks.keys() & set(survey_named("sdss").measurements):
             raise no_magnitudes_error(sample.schema)
@@ -82,7 +82,7 @@ class Classification:
             [name for name in _FOR_INFORMATION if name in own_names & {*ours.schema.names}]
         )
         self._layout = layout(sample.schema, ours.schema, ())
-        self.notes += self._layout.notes
+        self._notes += self._layout.notes
         own = TableInfo.of(sample.schema)
         # A recipe among the user's provenance would describe some other list.
         kept = {key: value for key, value in own.provenance.items() if key == "simulated"}
@@ -90,6 +90,15 @@ class Classification:
         self.schema = self._layout.schema.with_metadata(
             TableInfo(own.name, own.description, kept | stated).metadata
         )
+
+    @property
+    def counts(self) -> Counter[str]:
+        """The count after each cut, of the rows read so far."""
+        return Counter({step: count for step, count in self._tally.items() if ":" not in step})
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *flag_notes(self._tally)]
 
     def reader(self) -> pa.RecordBatchReader:
         """Rows are scored as they are read."""
@@ -137,14 +146,14 @@ class Classification:
         return (rows.slice(start, n_rows) for start in range(0, max(len(rows), 1), n_rows))
 
     def _joined(self, own: pa.Table, ours: pa.Table) -> pa.Table:
-        self.counts.update({"rows": len(own)})
-        self.counts.update({step: int(kept.sum()) for step, kept in self._scorer.cuts.steps(ours)})
+        self._tally.update({"rows": len(own)} | counted(ours, self._scorer.cuts))
         return self._layout.join(own, ours)
 
 
 def no_magnitudes_error(schema: pa.Schema) -> InputError:
     return InputError(
         f"No SDSS magnitudes were recognised. {Header(schema).listing()} "
-        "Name them, as in --column psf_u=NAME, or all five with --column 'psf_{band}=mag_{band}'. "
+        "Name them, as in --column psf_u=NAME, or all five with --column 'psf_{band}=mag_{band}'; if they are "
+        "already dereddened, with --column 'dered_model_{band}=mag_{band}'. "
         "If the table has only positions, vo-qsel select --table fetches them, unless it is offline."
     )

@@ -19,6 +19,7 @@ from vo_qsel.selection.footprint import footprint
 from vo_qsel.selection.plans import Plan, RegionPlan, TablePlan
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.saving import RunDraft
+from vo_qsel.selection.scoring import flag_notes
 from vo_qsel.selection.surveying import PRIMARY_SURVEY
 from vo_qsel.sky.identify import false_match_rate
 from vo_qsel.sky.regions import AllSky
@@ -80,6 +81,7 @@ def _plan(recipe: Recipe, table: pa.Table | None, model: Model | None, progress:
     files = TableFiles(str(recipe.table))
     plan = TablePlan(recipe, model, files.read(), progress)
     plan.notes += files.notes
+    plan.provenance["table_digest"] = files.checksum()
     return plan
 
 
@@ -108,9 +110,12 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
     recipe, tally = plan.recipe, draft.tally
     catalogs = {each.survey.name: each.catalog for each in plan.surveys}
     notes = [*plan.notes, *draft.notes, *(note for catalog in catalogs.values() for note in catalog.notes)]
+    notes += flag_notes(tally)
     area_deg2 = None
     if recipe.region is not None:
-        area_deg2 = footprint(draft.files, draft.n_rows, recipe.region).area_deg2
+        covered, outline = footprint(draft.files, draft.n_rows, recipe.region), recipe.region.to_moc()
+        # A footprint is cut from the outline, which is a little larger than the region.
+        area_deg2 = recipe.region.area_deg2 * (covered.area_deg2 and covered.area_deg2 / outline.area_deg2)
         notes += _coverage_notes(recipe, draft.n_rows, area_deg2)
     if recipe.table and recipe.region is None:
         target = f"the table {Path(recipe.table).name}"
@@ -118,7 +123,7 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
         target = str(recipe.region or "a table")
     labels = {
         f"{each.survey.name}:matched": f"with a {each.survey.label} counterpart" for each in plan.surveys
-    }
+    } | {f"{PRIMARY_SURVEY}:matched": "with an SDSS counterpart"}
     return Summary(
         recipe=recipe.to_dict(),
         target=target,
@@ -135,7 +140,7 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
         expected_quasars=draft.expected_quasars,
         simulated=plan.simulated,
         false_match_rates={
-            name: _false_matches(tally, name) for name in catalogs if f"{name}:matched" in tally
+            name: _false_matches(tally, name) for name in catalogs if tally[f"{name}:matched"]
         },
         taken=plan.taken | {name: catalog.taken for name, catalog in catalogs.items() if catalog.is_local},
         notes=list(dict.fromkeys(notes)),
@@ -159,7 +164,8 @@ def _coverage_notes(recipe: Recipe, n_sources: int, area_deg2: float) -> list[st
     if area_deg2 >= _WELL_COVERED * recipe.region.area_deg2:
         return []
     share = area_deg2 / recipe.region.area_deg2
-    return [f"Only about {share:.0%} of the region has SDSS sources: the rest seems to lie outside {limit}."]
+    amount = f"Only about {share:.0%}" if share >= 0.01 else "Under 1%"
+    return [f"{amount} of the region has SDSS sources: the rest seems to lie outside {limit}."]
 
 
 def _table_info(name: str, plan: Plan, summary: Summary) -> TableInfo:
@@ -171,7 +177,7 @@ def _table_info(name: str, plan: Plan, summary: Summary) -> TableInfo:
         "model_version": summary.model_version,
         "surveys": json.dumps(summary.surveys),
         "recipe": json.dumps(summary.recipe),
-    }
+    } | plan.provenance
     if summary.notes:
         provenance["notes"] = " ".join(summary.notes)
     description = f"Quasar selection {name}: {summary.target}."

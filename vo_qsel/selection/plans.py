@@ -32,11 +32,12 @@ from vo_qsel.selection.counterparts import (
 )
 from vo_qsel.selection.own_columns import layout, same_columns
 from vo_qsel.selection.recipe import Recipe
-from vo_qsel.selection.scoring import caveats, scored_columns
+from vo_qsel.selection.scoring import NO_POSITIONS, caveats, counted, scored_columns
 from vo_qsel.selection.surveying import PRIMARY_SURVEY, asked_for, chosen_surveys, open_survey
 from vo_qsel.sky.astrometry import Defaults
 from vo_qsel.sky.healpix import nested_index
 from vo_qsel.sky.regions import Moc, Patches, Region
+from vo_qsel.sky.repeats import group_labels
 from vo_qsel.sky.tiles import Tile, divided
 from vo_qsel.store.parts import SKY_INDEX, storable
 from vo_qsel.store.spool import Piece
@@ -62,6 +63,7 @@ class Plan(ABC):
         self.surveys = list(in_threads(lambda survey: open_survey(survey, recipe, progress), surveys))
         self.notes = caveats(model.name)
         self.taken: dict[str, dict[str, str]] = {}
+        self.provenance: dict[str, str] = {}
         self.simulated = any(each.catalog.simulated for each in self.surveys)
 
     @property
@@ -108,7 +110,7 @@ class Plan(ABC):
             parts.append(declared_table({"simulated": np.ones(len(primary), bool)}))
         sources = side_by_side(*parts)
         scored = scored_columns(sources, self.model, self.recipe.cuts, self.recipe.z_range)
-        tally.update({step: int(kept.sum()) for step, kept in self.recipe.cuts.steps(scored)})
+        tally.update(counted(scored, self.recipe.cuts))
         nowhere = pa.nulls(len(sources))
         position = side_by_side(sources, declared_table({"ra": nowhere, "dec": nowhere})).select(
             ["ra", "dec"]
@@ -165,7 +167,7 @@ class TablePlan(Plan):
         self._sources, taken, notes = recognise(table, overrides_for(None, recipe.columns))
         super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)), progress)
         self.taken["table"] = taken
-        self.notes += notes
+        self.notes += [*notes, *_position_notes(self._sources)]
         self.simulated |= "simulated" in TableInfo.of(table.schema).provenance
         self._sky_index = nested_index(*ra_dec(self._sources))
         self._order = np.argsort(self._sky_index, kind="stable")
@@ -194,7 +196,7 @@ class TablePlan(Plan):
                     f"{survey.label} cannot be matched, since {obstacle}. Name their columns with "
                     f"--column ra=NAME --column dec=NAME, or give --without {survey.name}."
                 )
-            else:
+            elif "ra" in names:
                 notes.append(f"{survey.label} was not fetched, since {obstacle}.")
         if not has_sdss:
             raise no_magnitudes_error(self._own.schema)
@@ -234,6 +236,18 @@ class TablePlan(Plan):
 
 def with_row_ids(rows: pa.Table, first: int) -> pa.Table:
     return side_by_side(declared_table({"row_id": np.arange(first, first + len(rows))}), rows)
+
+
+def _position_notes(sources: pa.Table) -> Iterator[str]:
+    if "ra" not in sources.schema.names:
+        yield NO_POSITIONS
+        return
+    ra, dec = ra_dec(sources)
+    # Rows at the very same position count as one here, so that many of them do not make countless pairs.
+    places, back = np.unique(ra + 1j * dec, return_inverse=True, equal_nan=False)
+    labels = group_labels(places.real, places.imag, repeats.SAME_OBJECT_ARCSEC)[back]
+    if n_close := np.count_nonzero(np.bincount(labels)[labels] > 1):
+        yield f"{n_close:,} rows lie within 1 arcsec of another. They are not merged, so an object may be listed twice."
 
 
 def _has_every_band(names: set[str]) -> bool:

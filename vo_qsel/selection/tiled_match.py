@@ -26,7 +26,7 @@ from vo_qsel.sky.joining import side_by_side
 from vo_qsel.sky.pairs import Pairs
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import AllSky
-from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Floats, Mask
+from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Mask
 from vo_qsel.sky.tiles import Tile, divided
 from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
 from vo_qsel.store.spool import KEY, Piece, Spool, job_name, keys_of
@@ -152,7 +152,9 @@ class _Tiling:
         cell, n_steps = piece.cell if isinstance(piece, Tile) else piece, _FIRST_MARGIN_STEPS
         while True:
             if isinstance(piece, Tile):
-                left, right = (table.rows(piece, n_steps * self._step_deg) for table in self._tables)
+                # A left row outside the tile is only a rival: it is written by its own tile.
+                left = self._tables[0].rows(piece, n_steps * self._step_deg, picked_names(self._picks[0]))
+                right = self._tables[1].rows(piece, n_steps * self._step_deg)
             else:
                 left, right = self._tables[0].between(piece), self._tables[1].no_rows
             own_left, own_right = (_holds(cell, rows) for rows in (left, right))
@@ -184,10 +186,18 @@ class _Tiling:
         self, left: pa.Table, right: pa.Table, own_left: Mask, met: Meetings, chosen: np.ndarray
     ) -> pa.Table:
         """The output's rows, in its order, with the left row's number as their key."""
+        # The rims come before and after. Without them the rest is often one array, which Arrow need not join.
+        first, stop = (own_left.argmax(), len(left) - own_left[::-1].argmax()) if own_left.any() else (0, 0)
+        left, own_left, pairs = (
+            left[first:stop],
+            own_left[first:stop],
+            met.pairs._replace(left=met.pairs.left - first),
+        )
         left_numbers, right_numbers = left[ROW].to_numpy(), right[ROW].to_numpy()
-        pairs = met.pairs.take(chosen)
-        chosen = chosen[np.lexsort((right_numbers[pairs.right], left_numbers[pairs.left]))]
-        pairs = met.pairs.take(chosen)
+        keys = left_numbers[pairs.left[chosen]]
+        if not (keys[1:] > keys[:-1]).all():
+            chosen = chosen[np.lexsort((right_numbers[pairs.right[chosen]], keys))]
+        pairs = pairs.take(chosen)
         if self._matching.join == "left":
             kept = np.flatnonzero(own_left)
             kept = kept[np.argsort(left_numbers[kept])]
@@ -205,7 +215,7 @@ class _Tiling:
         return rows.drop_columns(ROW).append_column(KEY, rows[ROW])
 
     def described(self, tally: Counter[str]) -> dict[Any, Any]:
-        counts = {}
+        counts: dict[str, int] = {}
         for number, table in enumerate(self._tables, 1):
             counts |= {f"rows_{number}": table.files.n_rows, f"no_position_{number}": table.n_unplaced}
             counts[f"matched_{number}"] = tally[f"matched_{number}"]
@@ -214,13 +224,15 @@ class _Tiling:
         return self._matching.described(schemas, self._picks, self._motion_facts | counts)
 
 
-def _placed(picks: Picks, rows: pa.Table) -> tuple[pa.Table, Floats, Floats]:
+def _placed(picks: Picks, rows: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     return rows, *ra_dec(declared_table(read_astrometry(rows, picks)))
 
 
 def _holds(cell: Ranges, rows: pa.Table) -> Mask:
-    keys = keys_of(rows)
-    return (keys >= cell[0, 0]) & (keys < cell[0, 1])
+    chunks = (chunk.to_numpy() for chunk in rows[KEY].chunks)
+    return np.concatenate(
+        [np.empty(0, bool), *((keys >= cell[0, 0]) & (keys < cell[0, 1]) for keys in chunks)]
+    )
 
 
 def _steps_needed(pairs: Pairs, own_left: Mask, own_right: Mask) -> int:

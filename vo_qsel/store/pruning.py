@@ -14,8 +14,15 @@ def prune(store: Store, older_than_days: float) -> dict[str, int]:
     """The bytes freed, by kind. Safe beside running selections and servers."""
     cutoff = time.time() - 86_400 * older_than_days
     cached = [path for path in (store.home / "cache").rglob("*") if path.is_file()]
+    # A killed server's. No living query lasts a day.
+    spills = [
+        folder
+        for folder in store.home.glob("query-*")
+        if _changed(folder) < min(cutoff, time.time() - 86_400)
+    ]
     return {
-        "cached rows": sum(_remove(path) for path in cached if _changed(path) < cutoff),
+        "cached rows": sum(_remove(path) for path in cached if _changed(path) < cutoff)
+        + sum(map(_remove, spills)),
         "unfinished runs": _prune_drafts(store, cutoff) + _prune_unlisted(store, cutoff),
     }
 

@@ -21,7 +21,7 @@ from vo_qsel.progress import Progress, silent
 from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
-from vo_qsel.sky.sphere import Floats, Integers
+from vo_qsel.sky.sphere import Integers
 from vo_qsel.store.spool import KeyIndex, Piece, SavedPiece, Spool, job_name, keyed, keys_of, marks_of, within
 from vo_qsel.tables.folders import TableFile, TableFiles
 
@@ -30,7 +30,7 @@ ROW = "vo_qsel:row"
 SORTED_BYTES = 64 << 20
 """So much of a table is sorted at a time."""
 
-Placing = Callable[[pa.Table], tuple[pa.Table, Floats, Floats]]
+Placing = Callable[[pa.Table], tuple[pa.Table, np.ndarray, np.ndarray]]
 """From some of a file's rows to the columns that are kept of them, and their RA and Dec."""
 
 _NOWHERE = -(1 << 62)  # Plus its number, the key of a row with no position.
@@ -94,7 +94,8 @@ class SkyTable:
     def _sorted(self, raw: pa.Table, first_row: int) -> pa.Table:
         rows, ra, dec = self._placing(raw)
         numbers, keys = np.arange(first_row, first_row + len(raw)), healpix.nested_index(ra, dec)
-        keys[keys < 0] = numbers[keys < 0] + _NOWHERE
+        unplaced = np.flatnonzero(keys < 0)
+        keys[unplaced] = numbers[unplaced] + _NOWHERE
         return keyed(rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), keys)
 
     @cached_property
@@ -130,15 +131,24 @@ class SkyTable:
             )
         )
 
-    def rows(self, region: Region, margin_deg: float = 0.0) -> pa.Table:
-        """Every row within the margin of a region, once, and some beyond: those of its cover of cells."""
+    def rows(self, region: Region, margin_deg: float = 0.0, outside_needs: Sequence[str] = ()) -> pa.Table:
+        """Every row within the margin of a region, once, and some beyond: those of its cover of cells.
+
+        If only some columns are needed of the rows outside it, the rest may be null, unless a row shares its
+        position with another. This is for a placing that keeps the file's own columns.
+        """
         wanted = region.index_ranges(margin_deg + _STRAY_DEG)
         numbers = self._index.meeting(wanted)
         # Of a partition that the region does not enter, only the rim can be within the margin.
         is_partitioned = self._blocks and isinstance(self._blocks[0], _Partition)
         outside = set(numbers).difference(self._index.meeting(region.outline)) if is_partitioned else ()
         parts = [
-            within(self._rim(number, margin_deg) if number in outside else self._block(number), wanted)
+            within(
+                self._rim(number, margin_deg, tuple(outside_needs))
+                if number in outside
+                else self._block(number),
+                wanted,
+            )
             for number in numbers
         ]
         return pa.concat_tables([part for part in parts if len(part)] or [self.no_rows])
@@ -159,12 +169,13 @@ class SkyTable:
     def _block(self, number: int) -> pa.Table:
         block = self._blocks[number]
         if isinstance(block, _Partition):
-            return self._kept.get(number, lambda: self._read_partition(block))
+            return self._kept.get(number, lambda: self._read_partition(block, self._columns))
         return block.read() if isinstance(block, SavedPiece) else self._whole
 
-    def _read_partition(self, partition: "_Partition") -> pa.Table:
-        rows = self._sorted(self.files.read_file(partition.file, self._columns), partition.first_row)
-        strays = keys_of(rows)[~partition.holds(keys_of(rows))]
+    def _read_partition(self, partition: "_Partition", columns: Sequence[str] | None) -> pa.Table:
+        rows = self._sorted(self.files.read_file(partition.file, columns), partition.first_row)
+        start, stop = np.searchsorted(keys := keys_of(rows), partition.span)
+        strays = np.concatenate([keys[:start], keys[stop:]])
         shift = healpix.shift_to(_STRAY_ORDER)
         around = healpix.neighbourhoods(np.maximum(strays, 0) >> shift, _STRAY_ORDER) << shift
         if n_far := np.count_nonzero((strays < 0) | ~partition.holds(around).any(axis=1)):
@@ -174,15 +185,21 @@ class SkyTable:
             )
         return rows
 
-    def _rim(self, number: int, margin_deg: float) -> pa.Table:
+    def _rim(self, number: int, margin_deg: float, needed: tuple[str, ...]) -> pa.Table:
         partition, order = self._blocks[number], healpix.order_wider_than(margin_deg + _STRAY_DEG)
         assert isinstance(partition, _Partition)
 
-        def cut() -> pa.Table:
-            rows = self._block(number)
+        def rim_of(rows: pa.Table) -> pa.Table:
             return rows.take(np.flatnonzero(partition.is_on_rim(keys_of(rows), order)))
 
-        return self._rims.get((number, order), cut)
+        def cut() -> pa.Table:
+            if needed and number not in self._kept:
+                rim = rim_of(self._read_partition(partition, needed))
+                if np.diff(keys_of(rim)).all():
+                    return pa.concat_tables([self.no_rows, rim], promote_options="default")
+            return rim_of(self._block(number))
+
+        return self._rims.get((number, order, needed), cut)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,24 +220,24 @@ class _Partition:
         return self.file.n_rows
 
     @cached_property
-    def _span(self) -> Integers:
+    def span(self) -> Integers:
         order, index = self.file.cell or (0, 0)
         return ranges.of_cells(np.array([index]), order)[0]
 
     @property
     def marks(self) -> Integers:
-        low, high = self._span.tolist()
+        low, high = self.span.tolist()
         return np.array([low + (high - 1 - low) * step // 63 for step in range(64)])
 
     def holds(self, keys: Integers) -> np.ndarray:
-        return (keys >= self._span[0]) & (keys < self._span[1])
+        return (keys >= self.span[0]) & (keys < self.span[1])
 
     def is_on_rim(self, keys: Integers, order: int) -> np.ndarray:
         """Which keys are outside, or in a cell of this order that touches the edge.
 
         A nested index interleaves the bits of x and y, and on the edge those of one of them are all alike.
         """
-        below = int(self._span[1] - self._span[0] - 1) & ~((1 << healpix.shift_to(order)) - 1)
+        below = int(self.span[1] - self.span[0] - 1) & ~((1 << healpix.shift_to(order)) - 1)
         on_rim = ~self.holds(keys)
         for axis in (below & 0x5555555555555555, below & 0x2AAAAAAAAAAAAAAA):
             bits = keys & axis
@@ -240,6 +257,9 @@ class _Recent:
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return _Recent, (self._max_bytes,)
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._tables
 
     def get(self, name: Hashable, make: Callable[[], pa.Table]) -> pa.Table:
         with self._making.setdefault(name, threading.Lock()):

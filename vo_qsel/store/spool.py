@@ -88,7 +88,7 @@ class KeyIndex:
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._numbers = np.flatnonzero([block.n_rows for block in blocks])
-        filled = [blocks[number] for number in self._numbers]
+        filled = [blocks[number] for number in self._numbers.tolist()]
         self._spans = np.array([block.marks[[0, -1]] for block in filled], np.int64).reshape(-1, 2)
         marks = np.concatenate([np.empty(0, np.int64), *(block.marks for block in filled)])
         weights = np.repeat(

@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 
 def floats(table: pa.Table, name: str, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
     """A numeric column, possibly read-only, with NaN for null. A column that is absent is all NaN."""
-    if name not in table.schema.names:
+    if not table.schema.get_all_field_indices(name):
         return np.full(len(table), np.nan, dtype)
-    return table[name].cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+    column, wanted = table[name], pa.from_numpy_dtype(dtype)
+    return (column if column.type == wanted else column.cast(wanted, safe=False)).to_numpy()
 
 
 def side_by_side(*tables: pa.Table) -> pa.Table:

@@ -85,7 +85,8 @@ class TableFiles:
         return {name: value for name, value in vars(self).items() if name != "_held"}
 
     def _listed(self) -> list[Path]:
-        tables, others = [], []
+        tables: list[Path] = []
+        others: list[Path] = []
         for path in _walk(self.hats.dataset if self.hats else self.path, set()):
             (others if _BOOKKEEPING.fullmatch(path.name) else tables).append(path)
         if others and not self.hats:
@@ -194,13 +195,15 @@ class TableFiles:
         schema = self.schema_of(columns)
         if not self._is_streamed:
             batches = self._held.to_batches(n_rows)
-        elif _stamp(file.path) == file.stamp:
-            batches = read_batches(file.path, n_rows, schema.names)
-        else:
+        elif _stamp(file.path) != file.stamp:
             raise InputError(
                 f"{file.path} is not as it was when the work began: its size or its time differs. Start again "
                 "once it is complete. A copy on another machine must keep its time, as rsync -a does."
             )
+        elif n_rows >= file.n_rows and len(schema) == len(self.schema):
+            batches = read_table(file.path).to_batches()  # From mapped memory, which is quicker.
+        else:
+            batches = read_batches(file.path, n_rows, schema.names)
         for batch in batches:
             if len(batch):
                 yield pa.RecordBatch.from_arrays(batch.select(schema.names).columns, schema=schema)

@@ -36,10 +36,15 @@ def parquet(source: Source, status: str | None = None) -> Iterator[bytes]:
     ]
     described = votable_without_rows(pa.schema(fields, info.metadata))
     schema = pa.schema(fields, info.metadata | _VOPARQUET_VERSION | {_VOPARQUET: described})
-    # Measurements seldom repeat, and looking for repeats in them takes most of the time.
-    repeating = [field.name for field in fields if not pa.types.is_floating(element_type(field.type))]
+    # Measurements and long ids seldom repeat, and looking for repeats in them takes most of the time.
+    measured = {field.name for field in fields if pa.types.is_floating(element_type(field.type))}
+    repeating = [field.name for field in fields if field.name not in measured and field.type != pa.int64()]
+    compression = {name: "none" if name in measured else "snappy" for name in names}
+    ranged = [field.name for field in fields if field.type != pa.float32()]
     sink = _Drain()
-    with pq.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
+    with pq.ParquetWriter(
+        sink, schema, use_dictionary=repeating, compression=compression, write_statistics=ranged
+    ) as writer:
         for part in parts_of(source, 32 << 20):
             for start in range(0, len(part), ROW_GROUP_ROWS):
                 group = map(plain, part.slice(start, ROW_GROUP_ROWS).columns, schema.types)

@@ -1,0 +1,81 @@
+"""Every table acknowledged before a fault is whole after it, and no partial one is visible."""
+
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.selection.skies import saved, selected
+from tests.service.serving import finished, query, rows, server_process, state
+from vo_qsel.sky.regions import Cone
+from vo_qsel.store.pruning import prune
+
+
+@pytest.fixture
+def endure(polar_sky, tmp_path):
+    saved(tmp_path, "sdss.parquet", polar_sky["sdss"].slice(0, 4000))
+
+    def run(ordeal, *within):
+        command = [*within, sys.executable, "-m", "tests.scale.ordeals", ordeal, tmp_path]
+        result = subprocess.run(
+            command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run
+
+
+def test_fifty_kills_of_selections_and_publications(endure):
+    assert int(endure("kills").split()[0]) >= 50
+
+
+def test_of_two_processes_that_write_one_name_one_wins_and_one_is_told(endure):
+    assert endure("two_writers") == "one winner"
+
+
+def test_a_full_disk(endure, home, require):
+    home.mkdir()
+    mount = 'mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@"'
+    assert (
+        endure("full_disk", require("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, home)
+        == "nothing lost"
+    )
+
+
+def test_kills_of_a_server_that_is_selecting(polar_sky, tmp_path, store):
+    catalogs = {name: saved(tmp_path, f"{name}.parquet", polar_sky[name]) for name in ("sdss", "2mass")}
+    model, rng = selected(store, catalogs, Cone(45, 89.9, 0.3), "model"), random.Random(0)
+    options, acknowledged, seconds = (
+        [f"--catalog={name}={path}" for name, path in catalogs.items()],
+        {"model"},
+        0,
+    )
+    for number in range(5):
+        with server_process(store.home, *options) as server:
+            listed = rows(query(server.url, "SELECT run, COUNT(*) AS n FROM qsel.candidates GROUP BY run"))
+            assert acknowledged <= set(listed["run"])
+            assert set(listed["n"]) == {model.summary.n_candidates}
+            began, asked = time.monotonic(), {"CONE": "45 89.9 0.3", "NAME": f"job{number}", "PHASE": "RUN"}
+            job = requests.post(f"{server.url}/select", asked, timeout=60).url
+            if not seconds:
+                assert finished(job)["phase"] == "COMPLETED"
+                seconds = time.monotonic() - began
+            else:  # Most of a job's time is its process starting.
+                time.sleep(rng.uniform(0.6, 1.0) * seconds)
+            if state(job)["phase"] == "COMPLETED":
+                acknowledged.add(asked["NAME"])
+            server.process.kill()
+    assert acknowledged <= {run.name for run in store.runs()}
+    assert all(run.sources().equals(model.sources()) for run in store.runs())
+
+
+def test_a_folder_moved_into_place_but_never_listed_is_pruned(store):
+    (orphan := store.home / "tables" / "orphan").mkdir(parents=True)
+    (orphan / "part").write_bytes(b"123")
+    assert prune(store, 0)["unfinished runs"] == 3
+    assert not orphan.exists()

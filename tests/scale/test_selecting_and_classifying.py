@@ -1,0 +1,128 @@
+"""Catalogues too large for memory give the results of small ones."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import vo_qsel
+from tests.scale.layouts import write_folder, write_hats
+from tests.scale.skies import assert_same_run, classify_files
+from tests.selection.skies import saved, selected
+from vo_qsel.errors import QselWarning
+from vo_qsel.selection import classify
+from vo_qsel.selection.cuts import Cuts
+from vo_qsel.sky.regions import AllSky, Cone
+from vo_qsel.store.parts import SKY_INDEX, read_part
+from vo_qsel.store.records import LISTING_FILE
+
+LAYOUTS = {
+    "folder": write_folder,
+    "hats": lambda folder, rows: write_hats(folder, [rows], 700),
+    "file": lambda folder, rows: saved(folder.parent, f"{folder.name}.fits", rows),
+}
+
+
+@pytest.fixture
+def files(polar_sky, tmp_path):
+    return {name: saved(tmp_path, f"{name}.parquet", rows) for name, rows in polar_sky.items()}
+
+
+@pytest.mark.parametrize(
+    ("layout", "region"),
+    [("folder", AllSky()), ("hats", AllSky()), ("hats", Cone(0, 89.9, 0.15)), ("file", Cone(0, 89.9, 0.15))],
+)
+def test_a_run_is_the_same_however_its_catalogues_lie(
+    polar_sky, files, tmp_path, store, as_if_large, layout, region
+):
+    cuts = Cuts(min_p=0.0)  # So many candidates that they, too, are sorted on disk.
+    whole = selected(store, files, region, cuts=cuts)
+    as_if_large()
+    large = {name: str(LAYOUTS[layout](tmp_path / name, rows)) for name, rows in polar_sky.items()}
+    tiled = selected(store, large, region, cuts=cuts)
+    assert len(tiled.table.files) > len(whole.table.files)
+    assert_same_run(tiled, whole)
+    order = list(
+        zip(-tiled.candidates()["p_qso"].to_numpy(), tiled.candidates()["row_id"].to_pylist(), strict=True)
+    )
+    assert len(order) > 100
+    assert order == sorted(order)
+    assert (np.diff(read_part(tiled.folder / LISTING_FILE)[SKY_INDEX]) >= 0).all()
+    assert {path.suffix for path in tiled.folder.iterdir()} == {".parquet"}
+    assert (store.home / "cache" / "sorted").exists() == (layout != "hats")
+
+
+def test_a_few_rows_spread_over_a_large_catalogue_are_matched_a_part_at_a_time(
+    polar_sky, files, tmp_path, store, as_if_large, monkeypatch
+):
+    table = polar_sky["sdss"].select(["ra", "dec"]).slice(0, 60)
+    whole = selected(store, files, table=table)
+    as_if_large()
+    monkeypatch.setattr("vo_qsel.selection.plans.PIECE_ROWS", 200)
+    tiled = selected(
+        store,
+        {name: str(write_hats(tmp_path / name, [rows], 700)) for name, rows in polar_sky.items()},
+        table=table,
+    )
+    assert len(tiled.table.files) > 3
+    assert_same_run(tiled, whole)
+
+
+def test_a_sorted_copy_serves_again_until_a_file_changes(polar_sky, tmp_path, store, as_if_large):
+    folder = write_folder(tmp_path / "sdss", polar_sky["sdss"])
+    as_if_large()
+
+    def count_rows():
+        run = selected(store, {"sdss": str(folder)}, Cone(0, 90, 0.05), without_surveys=["2mass"])
+        assert "A sorted copy of sdss" in " ".join(run.summary.notes)
+        return run.summary.counts["SDSS rows"], len(list((store.home / "cache" / "sorted").iterdir()))
+
+    n_rows, _ = count_rows()
+    assert count_rows() == (n_rows, 1)
+    (folder / "part0.parquet").unlink()
+    assert count_rows() < (n_rows, 0)
+
+
+@pytest.mark.parametrize("layout", ["folder", "file"])
+def test_an_interrupted_classification_goes_on_to_the_same_rows(
+    polar_sky, tmp_path, store, as_if_large, monkeypatch, layout
+):
+    path = LAYOUTS[layout](tmp_path / "sdss", polar_sky["sdss"])
+    whole, counts = classify_files(path, store)
+    as_if_large()
+
+    def stop_midway(step, done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        classify_files(path, store, progress=stop_midway)
+    scored, score = [], classify.scored_columns
+    monkeypatch.setattr(
+        classify, "scored_columns", lambda rows, *more: scored.append(len(rows)) or score(rows, *more)
+    )
+    assert classify_files(path, store) == (whole, counts)
+    assert 0 < sum(scored) < len(whole) / 2
+
+
+def test_the_python_functions_take_folders(polar_sky, tmp_path, as_if_large):
+    sdss, twomass = (
+        write_folder(tmp_path / name, polar_sky[name].slice(0, 900)) for name in ("sdss", "2mass")
+    )
+    n_pairs = len(vo_qsel.crossmatch(*(polar_sky[name].slice(0, 900) for name in ("sdss", "2mass"))))
+    as_if_large()
+    assert len(vo_qsel.classify(sdss)) == 900
+    (twomass / "README").touch()
+    with pytest.warns(QselWarning, match="Not read in 2mass.*README"):
+        assert len(vo_qsel.crossmatch(sdss, twomass)) == n_pairs > 0
+
+
+def test_a_table_of_fluxes_or_of_repeats_is_remarked_on(store):
+    rows = {"ra": [10.0, 10.0, 10.0001, 11.0], "dec": [0.0] * 4} | {
+        f"psf_{band}": [300.0] * 4 for band in "ugriz"
+    }
+    notes = " ".join(selected(store, {}, table=pa.table(rows)).summary.notes)
+    assert "3 rows lie within 1 arcsec of another" in notes
+    assert "4 of 4 rows are flagged, most often as" in notes
+    assert "no dust map" in " ".join(
+        selected(store, {}, table=pa.table(rows).drop_columns(["ra", "dec"])).summary.notes
+    )
