@@ -22,7 +22,7 @@ WIDTHS = (N_FEATURES, 96, 96, 64, 4)
 EPOCHS = 96
 JITTER_MAG = 0.005
 ODD_PER_QUASAR = 0.3
-_FULL_WEIGHT_FROM_P = 0.1
+_FULL_WEIGHT_FROM_P = 0.03
 _DROPOUT_WEIGHT = 4
 """Distant quasars are so rare that the fit would otherwise neglect their colours."""
 _EPOCHS_PER_DRAW = 6

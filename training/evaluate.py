@@ -14,10 +14,10 @@ from training.evaluate_evidence import print_evidence
 from training.evidence import fit_evidence
 from training.fields import FIELD_CONE, FIELD_FILES, HALVES, in_half
 from training.figures import bright_low_redshift, contamination, p_qso, redshift_figures, ugriz_only
-from training.labelled import TEST, VALIDATION, Labelled, labelled, table_of
+from training.labelled import TEST, TRAIN, VALIDATION, Labelled, labelled, table_of
 from training.plots import draw_plots
 from training.populations import fit_populations
-from vo_qsel.models.prior import QSO, Prior
+from vo_qsel.models.prior import QSO, STAR, Prior
 from vo_qsel.models.sky_model import WEIGHTS, SkyModel
 from vo_qsel.models.training import train
 from vo_qsel.selection.pipeline import run_selection
@@ -50,6 +50,11 @@ def print_figures(model: SkyModel, held_out: Labelled) -> None:
     for file in ("sdss_psf", "boss_targets"):
         rows = held_out.of(file)
         _print_contamination(file, p_qso(model, rows.sources()), rows.label)
+    # This file covers few cells, and they differ in how many stars were targeted.
+    for part, name in ((TRAIN, "training"), (VALIDATION, "validation"), (TEST, "test")):
+        rows = labelled()[labelled().part == part].of("boss_targets")
+        measure = f"boss_targets, {name} cells, where {(rows.label == STAR).mean():.0%} are stars"
+        _print_contamination(measure, p_qso(model, rows.sources()), rows.label)
     for file in ("dr5_quasars", "boss_targets"):
         rows = held_out[held_out.label == QSO].of(file)
         close, covered = redshift_figures(model, rows)

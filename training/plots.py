@@ -55,7 +55,8 @@ def _completeness(model: SkyModel, held_out: Labelled) -> Figure:
         _share(stars, rows.mag[3], p_qso(model, rows.sources()) >= 0.5, _I_EDGES, file)
     by_z.set(xlabel="redshift", ylabel="share of quasars kept, i < 21")
     by_i.set(xlabel="dereddened i", ylabel="share of quasars with p_qso ≥ 0.5")
-    stars.set(xlabel="dereddened i", ylabel="share of stars with p_qso ≥ 0.5", ylim=(0, 0.5))
+    stars.set(xlabel="dereddened i", ylabel="share of stars with p_qso ≥ 0.5", ylim=(0, 0.6))
+    stars.legend(frameon=False, fontsize="small", loc="upper left")
     return figure
 
 

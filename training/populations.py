@@ -20,8 +20,10 @@ from vo_qsel.models.sky_populations import KNOTS_I, NOISE_FACTORS, Population
 _FIELD_LATITUDE_DEG = 22.5
 _STAR_SAMPLE_SHARES = (0.6, 0.25, 0.15)
 """The field is at low latitude; the bright sample and the halo's turn-off stars make it more typical."""
+_FIELD_NOISE = 1.3
+"""The field was imaged in poor conditions: its repeats scatter by 1.0 (u) to 1.8 (i) times the usual noise."""
 _ITERATIONS = 50
-_LN_FLOOR = -1.0
+_LN_FLOOR = 1.0
 
 
 class Sample(NamedTuple):
@@ -31,13 +33,15 @@ class Sample(NamedTuple):
     """The covariance of each row's ratios."""
 
 
-def _sample(mag: NDArray, label: int, rng: np.random.Generator, most: int = 20_000) -> Sample:
+def _sample(
+    mag: NDArray, label: int, rng: np.random.Generator, most: int = 20_000, depth: float = 1
+) -> Sample:
     mag = mag[:, read_magnitudes(mag).usable.all(axis=0) & (mag[3] > 14.5) & (mag[3] < 21.8)]
     if label != QSO:
         mag = mag[:, targeted_share(mag, label) < 0.5]
     mag = mag[:, rng.permutation(mag.shape[1])[:most]]
     flux = flux_nmgy(mag).astype(np.float64)
-    variance = (NOISE_FACTORS[label] * typical_noise_nmgy(flux) / flux[3]).T ** 2
+    variance = (depth * NOISE_FACTORS[label] * typical_noise_nmgy(flux) / flux[3]).T ** 2
     ratios = np.delete(flux / flux[3], 3, axis=0).T
     noise = np.delete(variance, 3, axis=1)[:, :, None] * np.eye(4)
     noise += variance[:, 3, None, None] * ratios[:, :, None] * ratios[:, None, :]
@@ -116,7 +120,7 @@ def fit_populations(rows: Labelled, folder: Path, seed: int, field_half: str | N
     u, g, r, i, _ = rows.mag
     turn_off = (rows.label == STAR) & (abs(u - g - 1) < 0.3) & (abs(g - r - 0.35) < 0.2) & (abs(i - 19) < 1)
     samples = [
-        _sample(field_mag[:, ~extended], STAR, rng),
+        _sample(field_mag[:, ~extended], STAR, rng, depth=_FIELD_NOISE),
         _sample(bright_point_sources(), STAR, rng, 7000),
         _sample(rows.mag[:, turn_off], STAR, rng, 2500),
     ]

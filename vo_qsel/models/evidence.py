@@ -21,6 +21,8 @@ SURVEYS = ("twomass", "wise", "first", "gaia")
 
 FIRST_LIMIT_MJY = 1.0
 _GALAXY_PSF_MINUS_MODEL = 1.0
+_POINT_SOURCE_LISTS = 0.75
+"""The assumed chance that PSF magnitudes with no morphology come from a list of point sources only."""
 
 
 def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Floats) -> Floats:
@@ -76,11 +78,12 @@ class Evidence:
         self.radio_slope = np.array(fitted["radio_slope"])
         """Of each class's counts above `FIRST_LIMIT_MJY`: N(> S) goes as S to minus this power."""
 
-    def with_morphology(self, ln_p: Floats, extended: Floats, inputs: Floats) -> Floats:
-        if np.isnan(extended).all():
-            return ln_p
+    def with_morphology(
+        self, ln_p: Floats, extended: Floats, is_psf: NDArray[np.bool_], inputs: Floats
+    ) -> Floats:
         resolved = self.chance["extended"](inputs)
-        return ln_p + np.log(np.where(extended == 1, resolved, np.where(extended == 0, 1 - resolved, 1)))
+        left_out = np.where(extended == 0, 1, np.float32(_POINT_SOURCE_LISTS) * is_psf)
+        return ln_p + np.log(np.where(extended == 1, resolved, 1 - left_out * resolved))
 
     def with_survey(
         self, survey: str, ln_p: Floats, sources: pa.Table, z_mag: Floats, inputs: Floats

@@ -96,7 +96,7 @@ class SkyModel:
         reading = read_magnitudes(np.ascontiguousarray(np.transpose(dereddened_ugriz), np.float32))
         zeros = np.zeros(reading.mag.shape[1], np.float32)
         _, ln_p, flags = self._from_colours(reading, reading.features(), zeros + np.nan, zeros)
-        ln_p = self.evidence.with_morphology(ln_p, zeros, covariates(reading.mag, zeros))
+        ln_p = self.evidence.with_morphology(ln_p, zeros, zeros == 0, covariates(reading.mag, zeros))
         return np.where(flags == 0, softmax(ln_p)[QSO], np.nan)
 
     def _score(self, sources: pa.Table, z_range: tuple[float, float] | None) -> Scores:
@@ -107,7 +107,7 @@ class SkyModel:
         ln_prior, ln_p, flags = self._from_colours(reading, features, _latitude_deg(sources), lost_mag)
         flags[_marked_bad(sources)] |= np.uint8(Flag.BAD_PHOTOMETRY)
 
-        ln_p = self.evidence.with_morphology(ln_p, extended, inputs)
+        ln_p = self.evidence.with_morphology(ln_p, extended, found.is_psf, inputs)
         prior_odds, odds = _log_odds(ln_prior), _log_odds(ln_p)
         terms = {"log_odds_prior": prior_odds, "log_odds_optical": odds - prior_odds}
         for survey in SURVEYS:
