@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from matplotlib.path import Path
 
 from tests.adql.skies import AWKWARD_CENTRES, coordinates
+from vo_qsel.errors import QueryError
+from vo_qsel.tables.metadata import ColumnInfo
 
 RA = st.sampled_from([0.0, 360.0, 180.0, 359.99999999]) | st.floats(0, 360)
 DEC = st.sampled_from([90.0, -90.0, 0.0, 89.99999999]) | st.floats(-90, 90)
@@ -146,3 +148,22 @@ def test_healpix_index(engine, positions, order):
     np.testing.assert_array_equal(
         found, lonlat_to_healpix(positions.ra, positions.dec, 2**order, order="nested")
     )
+
+
+@pytest.mark.parametrize(
+    ("test", "advice"),
+    [
+        ("1 = CONTAINS(POINT(ra, dec), CIRCLE(10, 20, 1/3600))", r"Write 1\./3600"),
+        ("2/60 > DISTANCE(ra, dec, 10, 20)", r"Write 2\./60"),
+        ("DISTANCE(lon, dec, 10, 20) < 1", r"IN_UNIT\(lon, 'deg'\)"),
+        ("DISTANCE(ra, dec, 10, 20) < err", "err is in arcsec"),
+    ],
+)
+def test_angles_that_cannot_be_meant_are_refused(engine, test, advice):
+    units = {"ra": "deg", "dec": "deg", "lon": "rad", "err": "arcsec"}
+    schema = pa.schema(ColumnInfo(unit=unit).field(name, pa.float64()) for name, unit in units.items())
+    uploads = {"mine": pa.table([[10.0], [20.0], [np.radians(10)], [1.0]], schema=schema)}
+    with pytest.raises(QueryError, match=advice):
+        engine.run(f"SELECT * FROM TAP_UPLOAD.mine WHERE {test}", uploads=uploads)
+    converted = "DISTANCE(IN_UNIT(lon, 'deg'), dec, 10, 20) < err/3600"
+    assert engine.run(f"SELECT * FROM TAP_UPLOAD.mine WHERE {converted}", uploads=uploads).n_rows == 1

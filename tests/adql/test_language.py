@@ -3,6 +3,7 @@
 import math
 from datetime import datetime
 
+import pyarrow as pa
 import pytest
 
 from vo_qsel.adql.features import FEATURES
@@ -144,3 +145,9 @@ def test_every_declared_function_exists():
     for kind, features in FEATURES.items():
         if kind.endswith(("udf", "adqlgeo")):
             assert {feature.form.split("(")[0].upper() for feature in features} <= FUNCTIONS.keys()
+
+
+def test_stddev_is_that_of_a_sample(engine):
+    uploads = {"mine": pa.table({"x": [1, 3, 5, None]})}
+    rows = engine.run("SELECT STDDEV(x) AS s FROM TAP_UPLOAD.mine", uploads=uploads).table()
+    assert rows.to_pylist() == [{"s": 2.0}]

@@ -27,7 +27,13 @@ from vo_qsel.tables.metadata import ColumnInfo
 
 Arguments = Sequence[Value]
 _MANY = 1 << 30
-_STATISTICS = {"AVG": "stat.mean", "MIN": "stat.min", "MAX": "stat.max", "SUM": "arith.sum"}
+_STATISTICS = {
+    "AVG": "stat.mean",
+    "MIN": "stat.min",
+    "MAX": "stat.max",
+    "SUM": "arith.sum",
+    "STDDEV": "stat.stdev",
+}
 
 
 class Function(NamedTuple):
@@ -106,7 +112,7 @@ def _aggregate(name: str, args: Arguments, at: Place) -> Value:
     value = settled(args[0].args[0] if is_distinct else args[0])
     if any(part.op == "aggregate" for part in value.walk()):
         raise at.fault(f"{name} cannot hold another aggregate. Put the inner one in a subquery.")
-    if name in ("AVG", "SUM"):
+    if name in ("AVG", "SUM", "STDDEV"):
         value = require(value, NUMBERS, name, at)
     elif name != "COUNT":
         value = require(value, (*NUMBERS, Kind.TEXT, Kind.TIMESTAMP, Kind.BOOLEAN), name, at)
@@ -185,6 +191,7 @@ FUNCTIONS: dict[str, Function] = {
     "ROUND": Function((1, 2), partial(_rounded, "ROUND")),
     "SIN": Function((1,), partial(_real, "SIN", "sin", "")),
     "SQRT": Function((1,), partial(_real, "SQRT", "sqrt", "")),
+    "STDDEV": Function((1,), partial(_aggregate, "STDDEV")),
     "SUM": Function((1,), partial(_aggregate, "SUM")),
     "TAN": Function((1,), partial(_real, "TAN", "tan", "")),
     "TRUNCATE": Function((1, 2), partial(_rounded, "TRUNCATE")),

@@ -11,7 +11,7 @@ import numpy as np
 
 from vo_qsel.adql import polygons
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
-from vo_qsel.adql.operators import arithmetic
+from vo_qsel.adql.operators import arithmetic, check_degrees
 from vo_qsel.adql.spherical_sql import HALF_RADIAN, haversine, is_in_box, is_in_polygon, separation
 from vo_qsel.adql.syntax import NOWHERE, Place
 from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
@@ -47,6 +47,7 @@ def _in_range(value: Value, low: float, high: float) -> Value:
 
 def _angle(value: Value, what: str, low: float, high: float, user: str, at: Place) -> Value:
     """A number in degrees. Out of its range, a literal is refused and anything else is NULL."""
+    check_degrees(value, at)
     value = as_double(value, user, at)
     if (number := number_in(value)) is None:
         return _in_range(value, low, high)

@@ -37,6 +37,7 @@ COMPARISONS = {
     ">=": operator.ge,
 }
 _SUMS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_OTHER_ANGLES = ("rad", "radian", "arcmin", "arcsec", "mas", "hourangle", "h")
 _CAST_KINDS = {
     "SMALLINT": Kind.SHORT,
     "INTEGER": Kind.INT,
@@ -92,9 +93,25 @@ def concatenation(args: Sequence[Value], at: Place) -> Value:
     return Value(f"({left.sql} || {right.sql})", Kind.TEXT, "||", [left, right])
 
 
+def check_degrees(angle: Value, at: Place) -> None:
+    """Refuse the two slips that make a cone or a join match nothing, or everything, with no error."""
+    if angle.op == "column" and angle.info.unit in _OTHER_ANGLES:
+        raise at.fault(
+            f"{angle.name} is in {angle.info.unit}, but geometry takes degrees. Write IN_UNIT({angle.name}, 'deg')."
+        )
+    if angle.op == "/" and angle.kind in INTEGERS:
+        top, bottom = (number_in(part.args[0] if part.op == "widened" else part) for part in angle.args)
+        if top and bottom and abs(top) < abs(bottom):
+            raise at.fault(
+                f"{top:g}/{bottom:g} is 0, as integers are divided whole. Write {top:g}./{bottom:g}."
+            )
+
+
 def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
     test = COMPARISONS[op]
     for flag, other, is_first in ((args[0], args[1], True), (args[1], args[0], False)):
+        if flag.op == "distance":
+            check_degrees(other, at)
         if flag.op == "flag" and (number := number_in(other)) is not None:
             passing = [bit for bit in (0, 1) if (test(bit, number) if is_first else test(number, bit))]
             if passing == [1]:

@@ -139,6 +139,8 @@ class Scope:
         if len(path) > 1:
             self.table(path[:-1])
         hint = suggestion(path[-1].text, (quoted(column.name) for column in self.columns), "columns")
+        if path[-1].is_quoted:
+            hint += " Text takes single quotes."
         raise path[0].at.fault(f"There is no column {dotted(list(path))}. {hint}")
 
     def table(self, path: Sequence[Name]) -> Source:

@@ -209,6 +209,6 @@ def _night_note(night: Night, hours: NDArray[np.floating]) -> str:
     note = f"The night of {night.evening} has {night.dark_hours:.1f} dark hours."
     if hidden := int((hours == 0).sum()):
         note += (
-            f" {hidden:,} targets are not observable, yet are in the forecast; --min-hours leaves them out."
+            f" {hidden:,} targets are not observable, yet count in the forecast unless you set a least time."
         )
     return note

@@ -122,7 +122,7 @@ def evidence(source: Source) -> list[Evidence]:
         )
         if source.get(column) is not None
     ]
-    for survey in load_surveys().values():
+    for survey in (survey for survey in load_surveys().values() if survey.name != "sdss"):
         status, log_odds = source.get(f"{survey.prefix}_status"), source.get(f"log_odds_{survey.prefix}")
         if status == "matched":
             terms.append(Evidence(survey.label, _match_words(source, survey.prefix), log_odds))

@@ -1,0 +1,50 @@
+"""Every benchmark, one after another: ours, the peer's and the ratio.
+
+    pip install -e '.[test,bench]'
+    python -m benchmarks [NAME ...]
+
+It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes most of an hour on two cores.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+NAMES = (
+    "selection", "matching", "probabilities", "formats", "archives", "sky_model", "papers", "tap", "desktop",
+    "scale", "forecasts", "load",
+)  # fmt: skip
+PEERS = Path(__file__).resolve().parents[1] / "build" / "peers"
+
+
+def peer_programs(package: str) -> Path:
+    """NWAY and LSDB bring pandas, which would slow our own start-up, so each has an environment of its own."""
+    programs = PEERS / package / "bin"
+    if not (installed := PEERS / package / "installed").exists():
+        venv.create(PEERS / package, with_pip=True)
+        subprocess.run([programs / "pip", "install", "--quiet", package], check=True)
+        installed.touch()
+    return programs
+
+
+def main() -> None:
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {' '.join(NAMES)}")
+    failed = []
+    for name in sys.argv[1:] or NAMES:
+        environment = dict(os.environ)
+        if name == "probabilities":
+            environment["PATH"] += f"{os.pathsep}{peer_programs('nway')}"
+        elif name == "scale":
+            environment["LSDB_PYTHON"] = str(peer_programs("lsdb") / "python")
+        print(f"\n## {name}\n", flush=True)
+        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], env=environment):
+            failed.append(name)
+    if failed:
+        sys.exit(f"These benchmarks failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
