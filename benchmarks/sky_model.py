@@ -9,7 +9,7 @@ from vo_qsel.archives.recognise import recognise
 from vo_qsel.models.photometry import optical
 from vo_qsel.models.sky_model import SkyModel
 
-N_ROWS = 500_000
+N_ROWS = 200_000
 TREES = (100, 400)
 """scikit-learn's default, and as many as the ensemble uses."""
 
