@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from vo_qsel.parallel import in_threads
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
-from vo_qsel.tables.plain import element_type, elements_of, fixed_shape, plain
+from vo_qsel.tables.plain import big_endian, element_type, elements_of, fixed_shape, plain
 
 Source: TypeAlias = pa.Table | pa.RecordBatchReader
 Parts = Callable[[], Iterable[pa.Table]]
@@ -65,7 +65,7 @@ class Column:
         """One element as FITS and VOTable store it: big-endian, with a letter for a boolean."""
         if self.is_text or element_type(self.type) == pa.bool_():
             return np.dtype("S1")
-        return np.dtype(element_type(self.type).to_pandas_dtype()).newbyteorder(">")
+        return big_endian(element_type(self.type))
 
     @cached_property
     def filler(self) -> pa.Scalar:

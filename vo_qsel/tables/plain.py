@@ -6,7 +6,9 @@ to count the elements of a ragged vector with more axes.)
 """
 
 import json
+from functools import cache
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -26,6 +28,12 @@ def is_date(arrow_type: pa.DataType) -> bool:
 
 def element_type(arrow_type: pa.DataType) -> pa.DataType:
     return element_type(arrow_type.value_type) if is_vector(arrow_type) else arrow_type
+
+
+@cache
+def big_endian(number_type: pa.DataType) -> np.dtype:
+    """The NumPy type in which VOTable and FITS hold these numbers."""
+    return pa.nulls(0, number_type).to_numpy(zero_copy_only=False).dtype.newbyteorder(">")
 
 
 def fixed_shape(arrow_type: pa.DataType) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ from vo_qsel.tables.buffers import (
     stored_text,
     with_nulls,
 )
+from vo_qsel.tables.plain import big_endian
 from vo_qsel.tables.votable_fields import Field
 
 _BLOCK_BYTES = 4 << 20
@@ -154,7 +155,7 @@ def _gathered(data: memoryview, starts: NDArray[np.int64], width: int) -> NDArra
 def _elements(field: Field, raw: NDArray[Any]) -> pa.Array:
     if field.datatype == "boolean":
         return from_logicals(raw)
-    dtype = np.dtype(field.element_type.to_pandas_dtype()).newbyteorder(">")
+    dtype = big_endian(field.element_type)
     return field.without_null_value(from_values(raw.view(dtype)))
 
 
