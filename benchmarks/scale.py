@@ -18,13 +18,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import VO_QSEL, report, run_process
+from tests.scale.clusters import running_cluster
 from tests.scale.layouts import HATS_INDEX, write_hats
+from vo_qsel.parallel import CORES
 from vo_qsel.simulate.sky import simulate_sky
 from vo_qsel.sky import healpix, sphere
 from vo_qsel.sky.regions import Cone
 
 LSDB_SCRIPT = Path(__file__).with_name("lsdb_script.py")
-WORK = ("xmatch", "lsdb", "select", "classify", "unsorted")
+WORK = ("xmatch", "lsdb", "select", "classify", "folders", "cluster")
 ORDER, CELL_ROWS = 3, 833_334
 """15,500 sources a square degree, much as in SDSS, whatever the size: a larger catalogue covers more sky."""
 
@@ -64,6 +66,16 @@ def timed(command: list[object]) -> tuple[float, float]:
     return time.perf_counter() - start, memory_mb
 
 
+def timed_on_cluster(command: list[object], scratch: Path) -> tuple[float, float]:
+    """`timed`, with a Dask worker on loopback for each core."""
+    with running_cluster(Path(tempfile.mkdtemp(dir=scratch))) as dask:
+        for _ in range(CORES):
+            dask.add_worker()
+        seconds, memory_mb = timed([*command, "--scheduler", dask.address])
+        reports = (Path(f"/proc/{worker.pid}/status").read_text() for worker in dask.workers)
+        return seconds, max(memory_mb, *(int(text.split("VmHWM:")[1].split()[0]) / 1024 for text in reports))
+
+
 def measure(inputs: Path, scratch: Path, millions: int, work: list[str]) -> Iterator[tuple[str, float]]:
     sdss, twomass, out = inputs / "sdss", inputs / "2mass", scratch / "out.parquet"
     select = ["select", "--all-sky", "--offline", "-o", out, f"--catalog=2mass={twomass}"]
@@ -72,11 +84,13 @@ def measure(inputs: Path, scratch: Path, millions: int, work: list[str]) -> Iter
         "select": [*select, f"--catalog=sdss={sdss}"],
         "classify": ["classify", sdss, "-o", out],
         # Without the catalogue's own description these are plain files, which must be copied in sky order.
-        "unsorted": ["xmatch", sdss / "dataset", twomass / "dataset", "--find=best1", "-o", out],
+        "folders": ["xmatch", sdss / "dataset", twomass / "dataset", "--find=best1", "-o", out],
     }
+    commands["cluster"] = commands["xmatch"]
     size = f"{millions}M x {millions / 5:g}M rows"
     for name in (name for name in commands if name in work):
-        seconds, memory_mb = timed([VO_QSEL, *commands[name]])
+        command = [VO_QSEL, *commands[name]]
+        seconds, memory_mb = timed_on_cluster(command, scratch) if name == "cluster" else timed(command)
         note = f"{memory_mb:.0f} MB, {seconds / millions:.2f} s a million, {pq.read_metadata(out).num_rows:,} rows out"
         print(f"| `{name}`, {size} | {seconds:.3g} s | | | | {note} |", flush=True)
         shutil.rmtree(scratch / "home", ignore_errors=True)

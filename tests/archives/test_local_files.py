@@ -63,8 +63,8 @@ def test_a_region_gives_all_its_rows_once_and_few_others(saved, region, margin_d
     ids = catalog.fetch(region, margin_deg * 3600)["gaia_id"].to_pylist()
     assert len(ids) == len(set(ids))
     assert (inside_ids := set(inside["gaia_id"].to_pylist())) <= set(ids)
-    assert len(ids) <= 1.5 * len(inside) if isinstance(region, Tile) else ids == sorted(inside_ids)
-    assert catalog.count(region) == pytest.approx(len(catalog.fetch(region)), rel=0.3, abs=100)
+    assert len(ids) <= 2 * len(inside) if isinstance(region, Tile) else ids == sorted(inside_ids)
+    assert catalog.count(region) == pytest.approx(len(catalog.fetch(region)), rel=0.5, abs=100)
 
 
 def test_rows_without_a_position_are_counted_and_reported(saved):

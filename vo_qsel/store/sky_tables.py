@@ -3,6 +3,7 @@
 A small one is held in memory and a HATS catalogue is read where it lies. Any other is first copied in sky order.
 """
 
+import os
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -116,7 +117,7 @@ class SkyTable:
             for _ in spool.filling(pieces):
                 progress(f"Sorting {self.files.path.name}", spool.n_rows, self.files.n_rows)
         for piece in spool.pieces:
-            piece.path.touch()  # Pruning spares what was used lately.
+            os.utime(piece.path)  # Pruning spares what was used lately.
         return spool.pieces
 
     def count(self, region: Region, margin_deg: float = 0.0) -> int:
