@@ -185,7 +185,8 @@ def test_rows_that_cannot_be_trusted_are_flagged_and_are_no_candidates():
     ]
     table = pa.table(dict(zip((f"psfMag_{band}" for band in "ugriz"), zip(*rows, strict=True), strict=True)))
     model = vo_qsel.train(labelled_table())
-    result = vo_qsel.classify(table, model=model)
+    with pytest.warns(QselWarning, match="3 of 4 rows are flagged"):
+        result = vo_qsel.classify(table, model=model)
     assert [flag or None for flag in result["qsel_flags"].tolist()] == [
         None,
         "missing_input",

@@ -1,6 +1,7 @@
 """The ``vo-qsel`` command."""
 
 import gc
+import gc
 from typing import Any
 
 import click
@@ -27,6 +28,8 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
+    # Importing makes many objects and no garbage, and the default of 700 spends a tenth of start-up looking.
+    gc.set_threshold(100_000)
     gc.set_threshold(100_000)  # Loading Numba makes many lasting objects, which need not be searched often.
 
 

@@ -38,7 +38,7 @@ class Recipe:
             "format": FORMAT_VERSION,
             **vars(self),
             "region": self.region and self.region.to_dict(),
-            "catalogs": dict(self.catalogs),
+            "catalogs": {name: _without_secrets(str(place)) for name, place in self.catalogs.items()},
             "cuts": asdict(self.cuts),
             "columns": dict(self.columns),
         }
@@ -59,6 +59,16 @@ class Recipe:
             raise InputError(
                 f"The recipe is damaged ({error!r}). Use the file as vo-qsel wrote it."
             ) from error
+
+
+def _without_secrets(location: str) -> str:
+    """A recipe goes into every file and is served to every client."""
+    if "://" not in location:
+        return location
+    from vo_qsel.archives.transport import shown
+
+    url, mark, table = location.partition("#")
+    return shown(url) + mark + table
 
 
 def check_z_range(z_range: tuple[float, float] | None) -> None:
