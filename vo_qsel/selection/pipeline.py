@@ -117,10 +117,9 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
         # A footprint is cut from the outline, which is a little larger than the region.
         area_deg2 = recipe.region.area_deg2 * (covered.area_deg2 and covered.area_deg2 / outline.area_deg2)
         notes += _coverage_notes(recipe, draft.n_rows, area_deg2)
-    if recipe.table and recipe.region is None:
-        target = f"the table {Path(recipe.table).name}"
-    else:
-        target = str(recipe.region or "a table")
+    target = str(recipe.region or "a table")
+    if isinstance(plan, TablePlan) and (name := Path(recipe.table).name if recipe.table else plan.table_name):
+        target = f"the table {name}"
     labels = {
         f"{each.survey.name}:matched": f"with a {each.survey.label} counterpart" for each in plan.surveys
     } | {f"{PRIMARY_SURVEY}:matched": "with an SDSS counterpart"}

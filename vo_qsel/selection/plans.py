@@ -163,7 +163,7 @@ class TablePlan(Plan):
     """A user's table gives the sources, and every row is kept. A survey that it lacks is fetched by position."""
 
     def __init__(self, recipe: Recipe, model: Model, table: pa.Table, progress: Progress = silent) -> None:
-        self._own = storable(table)
+        self._own, self.table_name = storable(table), TableInfo.of(table.schema).name
         self._sources, taken, notes = recognise(table, overrides_for(None, recipe.columns))
         super().__init__(recipe, model, list(self._to_fetch(recipe, model, notes)), progress)
         self.taken["table"] = taken
