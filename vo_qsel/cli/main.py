@@ -1,7 +1,6 @@
 """The ``vo-qsel`` command."""
 
 import gc
-import gc
 from typing import Any
 
 import click
@@ -30,7 +29,6 @@ def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
     # Importing makes many objects and no garbage, and the default of 700 spends a tenth of start-up looking.
     gc.set_threshold(100_000)
-    gc.set_threshold(100_000)  # Loading Numba makes many lasting objects, which need not be searched often.
 
 
 for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):
