@@ -1,0 +1,26 @@
+"""What an earlier release stored must open whole. Never remake these archives: add one for each new format."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import vo_qsel
+from tests.selection.skies import QUASAR_UGRIZ
+from vo_qsel.store.store import Store
+
+
+def test_a_store_of_format_1(home):
+    """It holds a run, a published table, follow-up and a model, all of made-up rows."""
+    shutil.unpack_archive(Path(__file__).with_name("format1.zip"), home)
+    sources = vo_qsel.sources("old")
+    assert dict(zip(sources["ra"], sources["label_id"].tolist(), strict=True)) == {
+        1: 2**62 + 1,
+        2: None,
+        3: 3,
+    }
+    assert len(vo_qsel.candidates("old")) == Store().table("catalogs.old").n_rows == 3
+    assert vo_qsel.followup("old")["spec_z"].tolist() == [1.5]
+    assert sorted(vo_qsel.targets("old")["ra"]) == [2, 3]
+    quasar = {f"psfMag_{band}": [value] for band, value in QUASAR_UGRIZ.items()}
+    assert vo_qsel.classify(quasar, "old")["p_qso"][0] == pytest.approx(1)
