@@ -176,6 +176,7 @@ def test_another_kind_of_magnitude_is_refused(trained_on, given, message, saved,
     assert not (tmp_path / "out.csv").exists()
 
 
+@pytest.mark.filterwarnings("ignore:2 of 2 rows are flagged")
 def test_rows_that_cannot_be_trusted_are_flagged_and_are_no_candidates():
     rows = [
         [19.3, 19, 18.8, 18.7, 18.6],

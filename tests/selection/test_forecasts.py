@@ -47,7 +47,10 @@ def test_ranges_of_magnitude_and_redshift(store, run, sky):
 
     distant = choose_targets(store, run, Goal(budget=8, z_range=(2.2, 6)))
     assert "at z = 2.2 to 6" in distant.forecast
-    assert np.count_nonzero(floats(sky.truth_of(distant.rows), "true_z") > 2.2) >= 5
+    lists = distant.rows, choose_targets(store, run, Goal(budget=8)).rows
+    found, by_chance = (np.count_nonzero(floats(sky.truth_of(rows), "true_z") > 2.2) for rows in lists)
+    assert found > by_chance
+    assert found == pytest.approx(distant.quasars.mean, abs=3 * distant.quasars.sigma)
 
 
 def test_the_control_sample_is_seeded_and_below_the_cut(store, run):
