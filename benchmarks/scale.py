@@ -61,6 +61,7 @@ def prepare(folder: Path, millions: int) -> None:
 
 def timed(command: list[object]) -> tuple[float, float]:
     """Seconds, and the peak memory of the largest process in MB."""
+    os.sync()  # or this command would wait for the disk to take what the last one wrote
     start = time.perf_counter()
     memory_mb = run_process(command)
     return time.perf_counter() - start, memory_mb

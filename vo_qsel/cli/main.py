@@ -1,5 +1,6 @@
 """The ``vo-qsel`` command."""
 
+import atexit
 import gc
 from typing import Any
 
@@ -29,6 +30,7 @@ def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
     # Importing makes many objects and no garbage, and the default of 700 spends a tenth of start-up looking.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor need they be collected as the process ends.
 
 
 for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):

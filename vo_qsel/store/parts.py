@@ -19,7 +19,7 @@ from vo_qsel.tables.votable_types import mark_unicode
 SKY_INDEX = "_sky_index"
 """Hidden last column: the row's order-29 nested HEALPix cell, or -1 if it has no position."""
 
-ROW_GROUP_ROWS = 16_384
+ROW_GROUP_ROWS = 8192
 UNFINISHED = ".unfinished"
 
 

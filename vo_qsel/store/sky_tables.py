@@ -23,7 +23,18 @@ from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
 from vo_qsel.sky.sphere import Integers
-from vo_qsel.store.spool import KeyIndex, Piece, SavedPiece, Spool, job_name, keyed, keys_of, marks_of, within
+from vo_qsel.store.spool import (
+    KEY,
+    KeyIndex,
+    Piece,
+    SavedPiece,
+    Spool,
+    job_name,
+    keyed,
+    keys_of,
+    marks_of,
+    within,
+)
 from vo_qsel.tables.folders import TableFile, TableFiles
 
 ROW = "vo_qsel:row"
@@ -75,7 +86,7 @@ class SkyTable:
             firsts = accumulate((file.n_rows for file in files.files), initial=0)
             self._blocks = [_Partition(*pair) for pair in zip(files.files, firsts, strict=False)]
         elif files.is_small:
-            self._blocks = [_Whole(files.n_rows, marks_of(keys_of(self._whole)))]
+            self._blocks = [_Whole(files.n_rows, marks_of(keys_of(self._whole[1])))]
         else:
             self._blocks = saved = self._sorted_copy(copy_folder, progress)
             self.copied_bytes = sum(piece.n_bytes for piece in saved)
@@ -92,16 +103,31 @@ class SkyTable:
         fits = max(file.n_bytes for file in files.files) * share <= _LARGEST_PARTITION_BYTES
         return bool(files.hats and files.hats.position == position and fits)
 
-    def _sorted(self, raw: pa.Table, first_row: int) -> pa.Table:
+    def _numbered(self, raw: pa.Table, first_row: int) -> tuple[pa.Table, Integers]:
+        """The rows with `ROW`, and their keys."""
         rows, ra, dec = self._placing(raw)
         numbers, keys = np.arange(first_row, first_row + len(raw)), healpix.nested_index(ra, dec)
         unplaced = np.flatnonzero(keys < 0)
         keys[unplaced] = numbers[unplaced] + _NOWHERE
-        return keyed(rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), keys)
+        return rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), keys
+
+    def _sorted(self, raw: pa.Table, first_row: int) -> pa.Table:
+        return keyed(*self._numbered(raw, first_row))
 
     @cached_property
-    def _whole(self) -> pa.Table:
-        return self._sorted(self.files.read(self._columns), 0)
+    def _whole(self) -> tuple[pa.Table, pa.Table]:
+        """A small table as it is, and its row numbers in sky order. A cone then copies only its own rows."""
+        rows, keys = self._numbered(self.files.read(self._columns), 0)
+        return rows.combine_chunks(), keyed(rows.select([ROW]), keys)
+
+    def _gathered(self, parts: list[pa.Table]) -> pa.Table:
+        """Parts of blocks as one table, with every column."""
+        if not (parts := [part for part in parts if len(part)]):
+            return self.no_rows
+        found = pa.concat_tables(parts)
+        if isinstance(self._blocks[0], _Whole):
+            return self._whole[0].take(found[ROW]).append_column(KEY, found[KEY])
+        return found
 
     @cached_property
     def no_rows(self) -> pa.Table:
@@ -152,7 +178,7 @@ class SkyTable:
             )
             for number in numbers
         ]
-        return pa.concat_tables([part for part in parts if len(part)] or [self.no_rows])
+        return self._gathered(parts)
 
     def unplaced(self, n_rows: int) -> list[Ranges]:
         """The rows with no position, as ranges of about so many for `between`."""
@@ -160,7 +186,7 @@ class SkyTable:
 
     def between(self, wanted: Ranges) -> pa.Table:
         parts = [within(self._block(number), wanted) for number in self._index.meeting(wanted)]
-        return pa.concat_tables(parts or [self.no_rows])
+        return self._gathered(parts)
 
     @cached_property
     def n_unplaced(self) -> int:
@@ -171,7 +197,7 @@ class SkyTable:
         block = self._blocks[number]
         if isinstance(block, _Partition):
             return self._kept.get(number, lambda: self._read_partition(block, self._columns))
-        return block.read() if isinstance(block, SavedPiece) else self._whole
+        return block.read() if isinstance(block, SavedPiece) else self._whole[1]
 
     def _read_partition(self, partition: "_Partition", columns: Sequence[str] | None) -> pa.Table:
         rows = self._sorted(self.files.read_file(partition.file, columns), partition.first_row)

@@ -115,6 +115,14 @@ def side_by_side(columns: Sequence[tuple[NDArray[Any], np.dtype[Any]]], n_rows: 
 
 def without_nan(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Missing is null, whatever the file used for it."""
-    if pa.types.is_floating(column.type) and pc.any(is_nan := pc.is_nan(column)).as_py():
-        return pc.if_else(is_nan, pa.scalar(None, column.type), column)
+    if pa.types.is_floating(column.type) and any(map(_may_hold_nan, column.chunks)):
+        return pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
     return column
+
+
+def _may_hold_nan(chunk: pa.Array) -> bool:
+    """Several times quicker than Arrow's test. It also sees what lies beneath the nulls."""
+    if not len(chunk):
+        return False
+    values = np.frombuffer(chunk.buffers()[1], f"f{chunk.type.byte_width}", chunk.offset + len(chunk))
+    return bool(np.isnan(values[chunk.offset :].min()))
