@@ -3,7 +3,7 @@
     pip install -e '.[test,bench]'
     python -m benchmarks [NAME ...]
 
-It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes most of an hour on two cores.
+It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes about half an hour on two cores.
 """
 
 import os

@@ -26,7 +26,7 @@ from vo_qsel.sky.regions import Cone
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats
 
-PARTS = ("figures", "evidence", "plots", "ensemble", "cross-fit")
+PARTS = ("figures", "evidence", "plots", "ensemble", "ensemble-folds", "cross-fit")
 _CROSS_FIT_EPOCHS = 48
 
 
@@ -116,6 +116,15 @@ def print_ensemble(seen: Labelled, held_out: Labelled) -> None:
     _print_contamination("ensemble on sdss_psf", p_qso(model, rows.sources()), rows.label)
 
 
+def print_ensemble_folds(rows: Labelled) -> None:
+    """Every row scored by a fit that saw none of its twins, which narrows the error of one held-out part."""
+    fold, scores = np.unique(rows.group, return_inverse=True)[1] % 5, np.empty(len(rows))
+    for number in range(5):
+        model = train(table_of("sdss_psf").take(rows.row[fold != number]), "ensemble", check=False)
+        scores[fold == number] = p_qso(model, rows[fold == number].sources())
+    _print_contamination("ensemble on sdss_psf, five folds", scores, rows.label)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
@@ -134,6 +143,7 @@ def main() -> None:
         "evidence": lambda: print_evidence(model, held_out),
         "plots": lambda: draw_plots(model, held_out),
         "ensemble": lambda: print_ensemble(seen, held_out),
+        "ensemble-folds": lambda: print_ensemble_folds(rows.of("sdss_psf")),
         "cross-fit": lambda: print_cross_fit(model, seen),
     }
     with threadpool_limits(1):
