@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.archives.native_tables import described
 from vo_qsel.errors import InputError
-from vo_qsel.tables.positions import astrometry, find_positions, optional_positions, parse_dec, parse_ra
+from vo_qsel.tables.positions import astrometry, optional_positions, parse_dec, parse_ra
 from vo_qsel.tables.sexagesimal import format_dec, format_ra
 
 
@@ -63,29 +63,29 @@ def test_printed_angles_read_back(ra, dec):
     ids=lambda columns: ",".join(columns),
 )  # fmt: skip
 def test_usual_names_and_units_give_the_same_position(columns):
-    ra, dec, *_ = find_positions(described(columns))
+    ra, dec, *_ = optional_positions(described(columns))
     assert (*ra, *dec) == pytest.approx((187.5, -0.5))
 
 
 def test_rows_without_a_usable_position_are_kept_as_nan():
     table = pa.table({"ra": ["10", None, "-9999", "x", "360", "10"], "dec": [1, 1, -9999, 1, 1, 91]})
-    ra, dec, *_ = find_positions(table)
+    ra, dec, *_ = optional_positions(table)
     np.testing.assert_array_equal(ra, [10, np.nan, np.nan, np.nan, 0, np.nan])
     assert (np.isnan(ra) == np.isnan(dec)).all()
-    assert len(find_positions(table.slice(0, 0)).ra_deg) == 0
+    assert len(optional_positions(table.slice(0, 0)).ra_deg) == 0
 
 
 def test_a_wrong_name_lists_the_columns_and_the_option():
     table = pa.table({"RAICRS": [1.0], "DEICRS": [2.0], "mag": [3.0]})
     with pytest.raises(InputError, match=r"no column 'RAJ2000'.*RAICRS, DEICRS, mag.*--column ra=RAICRS"):
-        find_positions(table, {"ra": "RAJ2000", "dec": "DEJ2000"})
+        optional_positions(table, {"ra": "RAJ2000", "dec": "DEJ2000"})
 
 
 def test_naming_one_half_finds_its_own_partner():
     table = pa.table({"ra": [1.0], "dec": [2.0], "ra_01": [3.0], "dec_01": [4.0], "x": [5.0]})
-    assert find_positions(table, {"ra": "ra_01"}).dec_name == "dec_01"
+    assert optional_positions(table, {"ra": "ra_01"}).dec_name == "dec_01"
     with pytest.raises(InputError, match="Only ra was named"):
-        find_positions(table, {"ra": "x"})
+        optional_positions(table, {"ra": "x"})
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_naming_one_half_finds_its_own_partner():
 )
 def test_doubtful_positions_stop(columns, words):
     with pytest.raises(InputError, match=words):
-        find_positions(described(columns))
+        astrometry(described(columns))
 
 
 def test_a_table_may_have_no_positions():

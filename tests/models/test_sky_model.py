@@ -22,6 +22,7 @@ from tests.models.sky_rows import (
     shifted,
     sky,
 )
+from vo_qsel.adql.scoring import scored
 from vo_qsel.models.interface import Flag
 from vo_qsel.models.sky_completeness import completeness
 from vo_qsel.models.sky_redshift import BIN_WIDTH, N_BINS, Z_CENTRES, share_within, summarise
@@ -138,7 +139,12 @@ def test_an_undetected_band_is_a_limit_whatever_its_value():
 )
 def test_absurd_input_is_flagged(ugriz, flag):
     assert answer(ugriz)["flags"] & flag == flag
-    assert np.isnan(sky().point_source_probability([ugriz])[0])
+    assert not as_query([ugriz])["is_candidate"][0].as_py()
+
+
+def as_query(dereddened_ugriz):
+    """As ADQL's qsel_prob scores bare magnitudes."""
+    return scored([pa.array(band, pa.float64()) for band in np.transpose(dereddened_ugriz)])
 
 
 def test_wild_colours_never_pass_unflagged():
@@ -147,7 +153,8 @@ def test_wild_colours_never_pass_unflagged():
     colours = colours[(colours < -1.5).any(axis=1)]
     mag = -np.c_[np.zeros(len(colours)), colours.cumsum(axis=1)]
     mag += rng.uniform(15, 21, (len(mag), 1)) - mag[:, [3]]
-    assert not (sky().point_source_probability(mag[mag.max(axis=1) < 25]) > 0.5).any()
+    scores = as_query(mag[mag.max(axis=1) < 25])
+    assert not (np.array(scores["p_qso"].filter(scores["qsel_flags"].is_null())) > 0.5).any()
 
 
 def test_a_row_without_photometry_has_no_score():
@@ -177,7 +184,7 @@ def test_any_numbers_give_a_probability_or_a_flag(ugriz, others):
 def test_bare_magnitudes_score_as_point_sources():
     objects = [QUASAR, BORDERLINE, F_STAR]
     expected = [answer(ugriz, sdss_type=6)["p_qso"] for ugriz in objects]
-    assert sky().point_source_probability(objects).tolist() == expected
+    assert as_query(objects)["p_qso"].to_pylist() == expected
 
 
 def test_redshift_summary_of_two_known_peaks():

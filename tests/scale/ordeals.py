@@ -14,9 +14,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from vo_qsel.cli.main import main
 from vo_qsel.selection import plans
-from vo_qsel.store.parts import read_part
 from vo_qsel.store.pruning import prune
 from vo_qsel.store.records import LISTING_FILE
 from vo_qsel.store.store import Store
@@ -73,7 +74,7 @@ def check_store(acknowledged):
         assert table.reader().read_all().equals(model.table(f"{table.schema_name}.model").reader().read_all())
     for run in store.runs():
         assert run.candidates().equals(model.run("model").candidates())
-        assert len(read_part(run.folder / LISTING_FILE)) == run.summary.n_candidates > 0
+        assert len(pq.read_table(run.folder / LISTING_FILE)) == run.summary.n_candidates > 0
         assert run.summary == model.run("model").summary
     assert len(list(HOME.glob("tables/*"))) == len(tables)
     assert not list(HOME.glob("drafts/*/"))

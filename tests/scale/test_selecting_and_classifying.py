@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import vo_qsel
@@ -12,7 +13,7 @@ from vo_qsel.errors import QselWarning
 from vo_qsel.selection import classify
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.sky.regions import AllSky, Cone
-from vo_qsel.store.parts import SKY_INDEX, read_part
+from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.records import LISTING_FILE
 
 LAYOUTS = {
@@ -46,7 +47,7 @@ def test_a_run_is_the_same_however_its_catalogues_lie(
     )
     assert len(order) > 100
     assert order == sorted(order)
-    assert (np.diff(read_part(tiled.folder / LISTING_FILE)[SKY_INDEX]) >= 0).all()
+    assert (np.diff(pq.read_table(tiled.folder / LISTING_FILE)[SKY_INDEX]) >= 0).all()
     assert {path.suffix for path in tiled.folder.iterdir()} == {".parquet"}
     assert (store.home / "cache" / "sorted").exists() == (layout != "hats")
 

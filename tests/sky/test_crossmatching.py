@@ -16,7 +16,7 @@ from vo_qsel.sky import competition
 from vo_qsel.sky.crossmatch import crossmatch
 from vo_qsel.sky.matching import FIND_MODES
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-from vo_qsel.tables.positions import find_positions
+from vo_qsel.tables.positions import optional_positions
 from vo_qsel.tables.reading import read_table
 
 LEFT = pa.table({"id": [1, 2, 3], "ra": [10, None, 20.0], "dec": [5, 5, 5.0], "u": [1, 2, 3]})
@@ -78,8 +78,8 @@ def test_meanings_and_provenance_come_through_and_the_left_position_stays_the_ma
     assert len(table) == 679
     assert ColumnInfo.of(table.schema.field("Jmag")) == ColumnInfo.of(twomass.schema.field("Jmag"))
     assert (
-        find_positions(table).ra_name
-        == table.schema.names[sdss.schema.names.index(find_positions(sdss).ra_name)]
+        optional_positions(table).ra_name
+        == table.schema.names[sdss.schema.names.index(optional_positions(sdss).ra_name)]
     )
     assert facts_of(table)["table_2.simulated"] == "no"
 

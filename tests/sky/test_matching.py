@@ -15,7 +15,7 @@ from vo_qsel.sky import pairs
 from vo_qsel.sky.matching import FIND_MODES, match
 from vo_qsel.sky.repeats import group_labels
 from vo_qsel.sky.sphere import unit_vectors
-from vo_qsel.tables.positions import find_positions
+from vo_qsel.tables.positions import optional_positions
 from vo_qsel.tables.reading import read_table
 
 every_mode = pytest.mark.parametrize("find", FIND_MODES)
@@ -130,7 +130,7 @@ def test_repeats_are_friends_of_friends(centre, n_rows, seed):
     "names", [("field0830_sdss.vot", "field0830_2mass.vot"), ("pole_gaia.parquet", "pole_catwise.parquet")]
 )
 def test_real_fields_equal_stilts_pair_for_pair(shared_data, require, tmp_path, names):
-    positions = [find_positions(read_table(shared_data / "fields" / name))[:2] for name in names]
+    positions = [optional_positions(read_table(shared_data / "fields" / name))[:2] for name in names]
     for number, (ra, dec) in enumerate(positions, 1):
         pyarrow.csv.write_csv(
             pa.table({"row": np.arange(len(ra)), "ra": ra, "dec": dec}), tmp_path / f"{number}.csv"

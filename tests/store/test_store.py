@@ -5,10 +5,11 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from vo_qsel.errors import InputError, NameTakenError, NotFoundError, StoreError
-from vo_qsel.store.parts import SKY_INDEX, read_part
+from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.pruning import prune
 from vo_qsel.store.publishing import publish
 from vo_qsel.store.store import Store
@@ -25,7 +26,7 @@ def test_a_published_table_is_whole_and_in_sky_order(home):
     assert ColumnInfo.of(table.schema.field("ra")).ucd == "pos.eq.ra;meta.main"
     stored = table.reader().read_all().to_pydict()
     assert (stored["id"], stored["x"]) == ([3, None, 2**62 + 1], [2.0, None, 1.0])
-    assert (np.diff(read_part(table.files[0])[SKY_INDEX]) > 0).all()
+    assert (np.diff(pq.read_table(table.files[0])[SKY_INDEX]) > 0).all()
 
 
 def test_sexagesimal_positions_gain_columns_in_degrees():

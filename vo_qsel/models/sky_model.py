@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.models.evidence import SURVEYS, Evidence, covariates, light_lost_mag
@@ -90,14 +90,6 @@ class SkyModel:
         reading = read_magnitudes(found.mag.T, found.err.T)
         probabilities = softmax(self._redshifts(reading.features()))
         return Z_CENTRES, np.where(reading.usable.any(axis=0), probabilities, np.nan).T
-
-    def point_source_probability(self, dereddened_ugriz: ArrayLike) -> Floats:
-        """``p_qso`` for (rows, 5) magnitudes of point sources with no position; NaN where flagged."""
-        reading = read_magnitudes(np.ascontiguousarray(np.transpose(dereddened_ugriz), np.float32))
-        zeros = np.zeros(reading.mag.shape[1], np.float32)
-        _, ln_p, flags = self._from_colours(reading, reading.features(), zeros + np.nan, zeros)
-        ln_p = self.evidence.with_morphology(ln_p, zeros, zeros == 0, covariates(reading.mag, zeros))
-        return np.where(flags == 0, softmax(ln_p)[QSO], np.nan)
 
     def _score(self, sources: pa.Table, z_range: tuple[float, float] | None) -> Scores:
         found, extended = corrected_optical(sources), extendedness(sources)

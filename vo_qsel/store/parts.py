@@ -64,11 +64,6 @@ def write_part(rows: Source, path: Path) -> None:
             writer.write_table(part, ROW_GROUP_ROWS)
 
 
-def read_part(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        return file.read(columns)
-
-
 def read_batches(
     paths: Sequence[Path], columns: Sequence[str], rows: NDArray[np.int64] | None = None
 ) -> Iterator[pa.RecordBatch]:

@@ -90,14 +90,6 @@ def parse_dec(text: str) -> float:
     return degrees
 
 
-def find_positions(table: pa.Table, overrides: Mapping[str, str] = {}) -> Positions:
-    """Every row's position. Raises `InputError` if no columns, or several that disagree, give it."""
-    positions = optional_positions(table, overrides)
-    if positions is None:
-        raise no_positions_error(Header(table.schema))
-    return positions
-
-
 def optional_positions(table: pa.Table, overrides: Mapping[str, str] = {}) -> Positions | None:
     picks = _pick_position(table, Header(table.schema), overrides)
     return _read_position(table, picks) if picks else None
