@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from vo_qsel.kernels import kernel
 
 _MOST_ROWS = 500_000
 _LEAF = -1
@@ -80,7 +81,7 @@ class BoostedTrees(NamedTuple):
         return total
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_leaves(
     features: NDArray[np.float64],
     roots: NDArray[np.int64],

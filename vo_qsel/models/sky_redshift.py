@@ -1,9 +1,9 @@
 """From probabilities in redshift bins to a best redshift, an interval and a second peak."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from vo_qsel.kernels import kernel
 from vo_qsel.models.network import Floats, ordered_sum
 
 N_BINS = 80
@@ -27,7 +27,8 @@ def summarise(probabilities: Floats) -> Floats:
     central one, and is stretched in the rare case that the best lies outside.
     """
     in_bins = np.empty((4, probabilities.shape[1]), np.float32)
-    _summarise(probabilities, in_bins)
+    below, held = np.zeros(N_BINS + 1 + 2 * _REACH, np.float32), np.zeros(N_BINS + 1, np.float32)
+    _summarise(np.ascontiguousarray(probabilities), below, held, in_bins)
     return np.expm1(in_bins * np.float32(BIN_WIDTH))
 
 
@@ -39,11 +40,9 @@ def share_within(probabilities: Floats, z_range: tuple[float, float]) -> NDArray
     return np.clip(ordered_sum(probabilities * overlap.astype(np.float32)[:, None]), 0, 1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _summarise(probabilities: Floats, in_bins: Floats) -> None:
+@kernel()
+def _summarise(probabilities: Floats, below: Floats, held: Floats, in_bins: Floats) -> None:
     # below[_REACH + k] is the probability below edge k, continued flat past both ends.
-    below = np.zeros(N_BINS + 1 + 2 * _REACH, np.float32)
-    held = np.zeros(N_BINS + 1, np.float32)
     for row in range(probabilities.shape[1]):
         total, low, high = np.float32(0), 0, 0
         for k in range(N_BINS):

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba import njit
 from numpy.typing import NDArray
 
+from vo_qsel.kernels import kernel
 from vo_qsel.models.photometry import GALAXY_TYPE, STAR_TYPE
 from vo_qsel.sky.repeats import group_labels
 from vo_qsel.sky.sphere import unit_vectors
@@ -59,7 +59,8 @@ def _merged(detections: pa.Table, labels: NDArray[np.integer]) -> pa.Table:
         if field.name == "sdss_type":
             columns[field.name] = _majority_type(floats(detections, field.name), edges)
         elif field.type == pa.float32():
-            columns[field.name] = _medians(floats(detections, field.name, np.float32).copy(), edges)
+            columns[field.name] = np.empty(len(edges) - 1, np.float32)
+            _medians(floats(detections, field.name, np.float32).copy(), edges, columns[field.name])
         elif field.name not in columns:
             columns[field.name] = _first_given(detections[field.name], edges)
     merged = declared_table({name: columns[name] for name in detections.schema.names})
@@ -83,10 +84,9 @@ def _first_given(values: pa.ChunkedArray, edges: NDArray[np.intp]) -> pa.Chunked
     return values.take(np.minimum(np.minimum.reduceat(given, edges[:-1]), edges[1:] - 1))
 
 
-@njit(cache=True, nogil=True)
-def _medians(values: NDArray[np.float32], edges: NDArray[np.intp]) -> NDArray[np.float32]:
+@kernel()
+def _medians(values: NDArray[np.float32], edges: NDArray[np.intp], medians: NDArray[np.float32]) -> None:
     """The median of each group's values, leaving out NaN. Each group is sorted in place."""
-    medians = np.empty(len(edges) - 1, np.float32)
     for group in range(len(medians)):
         start = end = edges[group]
         for row in range(start, edges[group + 1]):
@@ -102,4 +102,3 @@ def _medians(values: NDArray[np.float32], edges: NDArray[np.intp]) -> NDArray[np
             medians[group] = np.nan
         else:
             medians[group] = (values[(start + end - 1) // 2] + values[(start + end) // 2]) / 2
-    return medians

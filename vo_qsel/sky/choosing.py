@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 from numpy.typing import NDArray
 
+from vo_qsel.kernels import kernel
 from vo_qsel.sky.pairs import Pairs
 from vo_qsel.sky.sphere import Floats, Integers, Mask, frozen
 
@@ -55,7 +55,7 @@ def _value_ranks(table: pa.Table) -> Integers:
     return _ranks(pc.sort_indices(plain, [(name, "ascending") for name in plain.schema.names]).to_numpy())
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _mark_cheapest(rows: Integers, cost: Floats, least: Floats, cheapest: Mask, tied: Mask) -> None:
     """Mark the pairs that cost least among those of their row, and the rows that have several such."""
     for row in rows:
@@ -81,7 +81,7 @@ def _favourites(pairs: Pairs, right: Side, cost: Floats) -> Mask:
     return cheapest
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _take_free(
     order: Integers, left: Integers, right: Integers, left_taken: Mask, right_taken: Mask, chosen: Mask
 ) -> None:
@@ -90,7 +90,7 @@ def _take_free(
             left_taken[left[pair]] = right_taken[right[pair]] = chosen[pair] = True
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _mark_shared(rows: Integers, counts: NDArray[np.uint8], shared: Mask) -> None:
     for row in rows:
         counts[row] = min(counts[row] + 1, 2)

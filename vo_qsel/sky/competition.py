@@ -5,8 +5,8 @@ share of all weight held by the sets that include it.
 """
 
 import numpy as np
-from numba import njit
 
+from vo_qsel.kernels import kernel
 from vo_qsel.sky.choosing import contested
 from vo_qsel.sky.repeats import linked_groups
 from vo_qsel.sky.sphere import Floats, Integers
@@ -17,7 +17,7 @@ _MOST_STATES = 1 << 15
 _ROUNDS = 40
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sum_over_sets(
     starts: Integers, rows: Integers, bits: Integers, odds: Floats, before: Floats, after: Floats, out: Floats
 ) -> None:

@@ -1,10 +1,10 @@
 """Telling from a survey's own sources whether it looked at a position."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from vo_qsel.errors import InputError
+from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky import sphere
 from vo_qsel.sky.grid import CHUNK_ROWS, Grid, build_grid, gather, in_circle, least_cosine
@@ -28,7 +28,6 @@ def check_reach(reach_arcmin: float) -> None:
         )
 
 
-@njit(cache=True, nogil=True)
 def _corners_filled(
     grid: Grid, west: float, east: float, south: float, north: float, reach: float, found: Integers
 ) -> bool:
@@ -42,7 +41,7 @@ def _corners_filled(
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _surround(
     grid: Grid, ra: Floats, dec: Floats, reach: float, known: Integers, found: Integers, out: Mask
 ) -> None:

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky import healpix
 from vo_qsel.sky.coverage import MAX_REACH_ARCMIN, MIN_REACH_ARCMIN, check_reach
@@ -28,7 +28,6 @@ def density_margin_arcmin(reach_arcmin: float) -> float:
     return reach_arcmin + 60 * healpix.cell_radius_deg(_order(reach_arcmin))
 
 
-@njit(cache=True, nogil=True)
 def _hull(x: Floats, y: Floats, count: int) -> tuple[float, int]:
     """The area and number of corners of the points' convex hull, by gift wrapping."""
     first = 0
@@ -51,7 +50,7 @@ def _hull(x: Floats, y: Floats, count: int) -> tuple[float, int]:
     return area, corners
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _densities(
     grid: Grid,
     vectors: Floats,

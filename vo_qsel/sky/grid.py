@@ -8,10 +8,10 @@ there. Time and memory then depend on the number of sources, not on how they are
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from vo_qsel.errors import LimitError
+from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky.sphere import Floats, Integers, Mask, is_position
 
@@ -36,20 +36,17 @@ class Grid(NamedTuple):
     cells_per_deg: float
 
 
-@njit(cache=True, nogil=True)
 def in_circle(ra_deg: float) -> float:
     """One RA in [0, 360)."""
     return ra_deg if 0.0 <= ra_deg < 360.0 else ra_deg % 360.0 % 360.0
 
 
-@njit(cache=True, nogil=True)
 def least_cosine(dec_deg: float) -> float:
     """A lower bound of cos(dec), within 16% of it, that costs no trigonometry; 0 at and past a pole."""
     from_pole = max(90.0 - abs(dec_deg), 0.0) * (np.pi / 180)
     return from_pole * (1.0 - from_pole * from_pole / 6)
 
 
-@njit(cache=True, nogil=True)
 def _zone_layout(zone: int, zones_per_deg: float, cells_per_deg: float) -> tuple[int, float]:
     """A zone's first slot, before masking, and its cells for each degree of RA."""
     scrambled = zone * 0x2545F4914F6CDD1D
@@ -57,7 +54,7 @@ def _zone_layout(zone: int, zones_per_deg: float, cells_per_deg: float) -> tuple
     return scrambled, cells_per_deg * least_cosine((zone + 0.5) / zones_per_deg - 90.0)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: NDArray[np.int32]) -> None:
     for row in range(len(slots)):
         if is_position(ra_deg[row], dec_deg[row]):
@@ -68,7 +65,7 @@ def _find_slots(ra_deg: Floats, dec_deg: Floats, grid: Grid, slots: NDArray[np.i
             slots[row] = grid.slot_mask + 1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _count_places(slots: NDArray[np.int32], starts: NDArray[np.int32]) -> None:
     """A counting sort: turn each row's slot into its place in the sorted order."""
     for row in range(len(slots)):
@@ -80,7 +77,7 @@ def _count_places(slots: NDArray[np.int32], starts: NDArray[np.int32]) -> None:
         slots[row] = starts[slots[row]]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _put(ra_deg: Floats, dec_deg: Floats, first_row: int, places: NDArray[np.int32], sources: Floats) -> None:
     for row in range(len(places)):
         place = places[row]
@@ -110,7 +107,6 @@ def build_grid(ra_deg: Floats, dec_deg: Floats, height_deg: float, width_deg: fl
     return grid
 
 
-@njit(cache=True, nogil=True, inline="always")
 def gather(
     grid: Grid, west: float, east: float, south: float, north: float, found: Integers, most: int
 ) -> int:
@@ -143,14 +139,12 @@ def gather(
     return count
 
 
-@njit(cache=True, nogil=True)
 def _half_sides(dec: float, radius_deg: float) -> tuple[float, float]:
     """Half the width in RA, and half the height, of a box that holds the whole of a cone."""
     radius = radius_deg + 1e-12
     return min(radius / max(least_cosine(abs(dec) + radius), 1e-300), 360.0), radius
 
 
-@njit(cache=True, nogil=True, inline="always")
 def gather_around(grid: Grid, ra: float, dec: float, radius_deg: float, found: Integers, most: int) -> int:
     """`gather` in a box that holds the whole of a cone."""
     width, height = _half_sides(dec, radius_deg)
@@ -171,7 +165,6 @@ def scratch(most: int) -> Scratch:
     )
 
 
-@njit(cache=True, nogil=True)
 def screen(grid: Grid, ra: Floats, dec: Floats, radius_deg: float, space: Integers, promising: Mask) -> None:
     """Mark which of a block of positions `gather_around` might find something for. The rest need no search.
 

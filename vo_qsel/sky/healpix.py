@@ -7,9 +7,9 @@ y to the north-west. Its nested index is the face followed by the bits of x and 
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky.sphere import SKY_DEG2, Floats, Integers, frozen, is_position
 
@@ -43,7 +43,6 @@ def shift_to(order: int) -> int:
     return 2 * (MAX_ORDER - order)
 
 
-@njit(cache=True, nogil=True)
 def _spread(bits: int) -> int:
     bits = (bits | bits << 16) & 0x0000FFFF0000FFFF
     bits = (bits | bits << 8) & 0x00FF00FF00FF00FF
@@ -52,7 +51,6 @@ def _spread(bits: int) -> int:
     return (bits | bits << 1) & 0x5555555555555555
 
 
-@njit(cache=True, nogil=True)
 def _gather(bits: int) -> int:
     bits &= 0x5555555555555555
     bits = (bits | bits >> 1) & 0x3333333333333333
@@ -62,18 +60,16 @@ def _gather(bits: int) -> int:
     return (bits | bits >> 16) & 0x00000000FFFFFFFF
 
 
-@njit(cache=True, nogil=True)
 def _index(face: int, x: int, y: int, order: int) -> int:
     return face << 2 * order | _spread(x) | _spread(y) << 1
 
 
-@njit(cache=True, nogil=True)
 def _place(index: int, order: int) -> tuple[int, int, int]:
     within = index & ((1 << 2 * order) - 1)
     return index >> 2 * order, _gather(within), _gather(within >> 1)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _finest_indices(ra_deg: Floats, dec_deg: Floats, out: Integers) -> None:
     side = 1 << MAX_ORDER
     for row in range(len(out)):
@@ -112,7 +108,6 @@ def nested_index(ra_deg: ArrayLike, dec_deg: ArrayLike, order: int = MAX_ORDER) 
     return out.reshape(np.shape(ra_deg))
 
 
-@njit(cache=True, nogil=True)
 def _ring_place(index: int, order: int) -> tuple[int, int, int]:
     """A cell's ring (from 1 at the north pole), a quarter of that ring's cells, and its RA in half cells."""
     side = 1 << order
@@ -123,7 +118,7 @@ def _ring_place(index: int, order: int) -> tuple[int, int, int]:
     return ring, quarter, halves + 8 * quarter if halves < 0 else halves
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _ring_indices(nested: Integers, order: int, out: Integers) -> None:
     side = 1 << order
     for row in range(len(out)):
@@ -145,7 +140,7 @@ def ring_index(ra_deg: ArrayLike, dec_deg: ArrayLike, order: int) -> Integers:
     return out
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _centres(nested: Integers, order: int, ra_deg: Floats, dec_deg: Floats) -> None:
     side = 1 << order
     for row in range(len(nested)):
@@ -165,7 +160,7 @@ def cell_centres(nested: ArrayLike, order: int) -> tuple[Floats, Floats]:
     return ra, dec
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _neighbourhoods(nested: Integers, order: int, out: Integers) -> None:
     side = 1 << order
     for row in range(len(nested)):

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from vo_qsel.errors import InputError, LimitError
+from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky.grid import (
     BLOCK_ROWS,
@@ -65,7 +65,7 @@ class Pairs(NamedTuple):
         return self.take(np.argsort(self.left * (self.right.max() + 1) + self.right, kind="stable"))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _close_gaps(pairs: Pairs, keep: Mask) -> int:
     left, right, sep_arcsec = pairs
     count = 0
@@ -97,11 +97,12 @@ def check_radius(radius_arcsec: float) -> None:
         )
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find_pairs(
-    grid: Grid, ra: Floats, dec: Floats, start: int, stop: int, radius: float, room: Scratch, out: Pairs
-) -> tuple[int, int]:
-    """Fill ``out`` until the rows end or it is full; give the next row and the number of pairs."""
+    grid: Grid, ra: Floats, dec: Floats, rows: Integers, radius: float, room: Scratch, out: Pairs
+) -> int:
+    """Fill ``out`` from a range of rows, and count the pairs. The range is left holding those that did not fit."""
+    start, stop = rows[0], rows[1]
     found, runs, promising = room
     count = 0
     for block in range(start, stop, BLOCK_ROWS):
@@ -113,7 +114,8 @@ def _find_pairs(
             own_ra = in_circle(ra[row])
             n_found = gather_around(grid, own_ra, dec[row], radius, found, len(found))
             if count + n_found > len(out.left):
-                return row, count
+                rows[0] = row
+                return count
             for candidate in range(n_found):
                 place = found[candidate]
                 arc = arc_deg(own_ra, dec[row], grid.sources[place, RA], grid.sources[place, DEC])
@@ -121,10 +123,11 @@ def _find_pairs(
                 out.right[count] = int(grid.sources[place, ROW])
                 out.sep_arcsec[count] = arc * ARCSEC_PER_DEG
                 count += arc <= radius + ROUNDING_DEG
-    return stop, count
+    rows[0] = stop
+    return count
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _find_any(grid: Grid, ra: Floats, dec: Floats, radius: float, room: Scratch, out: Mask) -> None:
     found, runs, promising = room
     for block in range(0, len(out), BLOCK_ROWS):
@@ -206,16 +209,14 @@ class Neighbours:
 
     def _search(self, ra: Floats, dec: Floats, rows: slice, most: int, room: int) -> tuple[Pairs, int]:
         """The pairs of as many of the rows as there is room for (at least one), and the next row."""
-        space = scratch(most)
+        space, left_over = scratch(most), np.array([rows.start, rows.stop])
         for size in (min(room, most * (rows.stop - rows.start)), most):
             out = Pairs(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size))
-            next_row, count = _find_pairs(
-                self.grid, ra, dec, rows.start, rows.stop, self.radius_deg, space, out
-            )
-            if next_row > rows.start:
+            count = _find_pairs(self.grid, ra, dec, left_over, self.radius_deg, space, out)
+            if left_over[0] > rows.start:
                 break
         # Where little of the room was used, a copy lets the rest go.
-        return out.take(slice(count) if 4 * count > size else np.arange(count)), next_row
+        return out.take(slice(count) if 4 * count > size else np.arange(count)), int(left_over[0])
 
     def _check_count(self, n_pairs: float, limit: int) -> None:
         if n_pairs > limit:

@@ -1,15 +1,14 @@
 """Grouping repeat detections of one object."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from vo_qsel.kernels import kernel
 from vo_qsel.sky.grid import DEC, RA, ROW
 from vo_qsel.sky.pairs import Neighbours
 from vo_qsel.sky.sphere import Integers, frozen
 
 
-@njit(cache=True, nogil=True)
 def _first_of_group(earlier: Integers, row: int) -> int:
     while earlier[row] != row:
         earlier[row] = earlier[earlier[row]]
@@ -17,7 +16,7 @@ def _first_of_group(earlier: Integers, row: int) -> int:
     return row
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _label(left: Integers, right: Integers, labels: Integers) -> None:
     """Union-find, in which each row points to an earlier one of its group; then number the groups."""
     for pair in range(len(left)):

@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from vo_qsel.kernels import kernel
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -28,7 +29,6 @@ def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray:
     return view
 
 
-@njit(cache=True, nogil=True)
 def is_position(ra_deg: float, dec_deg: float) -> bool:
     """Whether one pair of numbers is a place on the sky. Any finite RA is, modulo 360."""
     return abs(dec_deg) <= 90.0 and abs(ra_deg) < math.inf
@@ -39,13 +39,11 @@ def has_position(ra_deg: ArrayLike, dec_deg: ArrayLike) -> Mask:
     return np.isfinite(ra_deg) & (np.abs(dec_deg) <= 90)
 
 
-@njit(cache=True, nogil=True)
 def cos_dec(dec_deg: float) -> float:
     """The cosine of one declination: exactly 0 at a pole, where RA must not matter."""
     return math.sin(math.radians(90.0 - abs(dec_deg)))
 
 
-@njit(cache=True, nogil=True)
 def arc_deg(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
     """One separation, accurate from 0 to 180 degrees, and the same to the last bit either way round."""
     along = abs(ra1 - ra2)
@@ -65,7 +63,7 @@ def arc_deg(ra1: float, dec1: float, ra2: float, dec2: float) -> float:
     return 180.0 - math.asin(math.sqrt(from_antipode)) / half
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _arcs(ra1: Floats, dec1: Floats, ra2: Floats, dec2: Floats, out: Floats) -> None:
     for row in range(len(out)):
         out[row] = arc_deg(ra1[row], dec1[row], ra2[row], dec2[row])
@@ -82,7 +80,7 @@ def separation_deg(ra1: ArrayLike, dec1: ArrayLike, ra2: ArrayLike, dec2: ArrayL
     return out
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _within(ra: Floats, dec: Floats, centre_ra: float, centre_dec: float, radius: float, out: Mask) -> None:
     # A flat map stretched by the largest cosine in the cone never shortens a path: it settles most rows.
     stretch = cos_dec(max(abs(centre_dec) - radius, 0.0)) * (1 + 1e-9)
