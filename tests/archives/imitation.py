@@ -1,6 +1,7 @@
 """Imitations of SkyServer and four TAP services on loopback, with their known quirks and any fault on demand.
 
-They follow published descriptions and recordings, not the live services. To use them::
+They follow recordings, descriptions and published source (SkyServer's web service and IRSA's ADQL parser), not
+the live services. To use them::
 
     with imitated_archives(tmp_path, monkeypatch) as archives:
         archives.load("sdss", sources)  # Our declared columns, served in each archive's own layout.
@@ -15,7 +16,7 @@ import time
 from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -37,10 +38,23 @@ _PATHS = {
     "SkyServer": "/dr17", "VizieR": "/TAPVizieR/tap", "IRSA": "/TAP", "HEASARC": "/xamin/vo/tap",
     "ESA": "/tap-server/tap",
 }  # fmt: skip
+_IRSAS_WHERE = r"|1 = CONTAINS\(POINT\([^()]*\), CIRCLE\([^()]*\)\)( AND \([^()]*\))?"
+"""One circle, which comes first, and any other conditions in parentheses."""
 
 
 class RejectedError(Exception):
     """The query would fail at the real service."""
+
+
+def _as_skyserver_runs_it(query, form, upload):
+    """The page hands every form on in a URL. CrossID puts an upload in one INSERT, and rewrites the query."""
+    if len(urlencode(form, quote_via=quote)) > 2048:
+        raise RejectedError("The length of the query string exceeds maxQueryStringLength")
+    if upload is None:
+        return query
+    if len(upload.splitlines()) > 1 + 1000:
+        raise RejectedError("The number of row value expressions in the INSERT statement exceeds 1000")
+    return query if re.search(r"(?i)p\.objid\s*,", query) else query.replace("SELECT ", "SELECT x.objID,")
 
 
 def distances_deg(ra, dec, centre_ra, centre_dec):
@@ -87,6 +101,8 @@ class Imitation(ThreadingHTTPServer):
     def answer(self, form, upload):
         """The rows, and whether they were capped."""
         query = " ".join((form.get("QUERY") or form.get("cmd") or form["uquery"]).split())
+        if self.name == "SkyServer":
+            query = _as_skyserver_runs_it(query, form, upload)
         parts = re.fullmatch(r"SELECT (?:TOP (\d+) )?(.+?) FROM (.+?)(?: WHERE (.+))?", query)
         if not parts:
             raise RejectedError("Syntax error")
@@ -95,19 +111,19 @@ class Imitation(ThreadingHTTPServer):
             raise RejectedError("Uploads are disabled")
         find = self._skyserver_rows if self.name == "SkyServer" else self._tap_rows
         table, column, rows = find(source, where, form, upload)
-        for name, sign, bound in re.findall(r"(\S+) (>=|<) (-?[\d.]+)", where):
+        for name, sign, bound in re.findall(r"([^\s(]+) (>=|<) (-?[\d.]+)", where):
             values = table[column(name)].to_numpy()[rows]
             rows = rows[values >= float(bound) if sign == ">=" else values < float(bound)]
-        for name in re.findall(r"(\S+) IS NOT NULL", where):
+        for name in re.findall(r"([^\s(]+) IS NOT NULL", where):
             rows = rows[table[column(name)].is_valid().to_numpy()[rows]]
-        if select == "COUNT(*) AS n":
+        if select in ("COUNT(*) AS n", "COUNT(ISNULL(p.objID,0)) AS n"):
             return pa.table({"n": [len(rows)]}), False
         if select != "*":
             items = [item.strip().partition(" AS ") for item in select.split(",")]
             table = table.select([column(name) for name, _, _ in items])
             prefix = "first_" if self.name == "HEASARC" and upload is not None else ""
             table = table.rename_columns(
-                [alias.strip('"') or prefix + column(name) for name, _, alias in items]
+                [alias.strip('"') or prefix + column(name).removeprefix("p.") for name, _, alias in items]
             )
         rows = rows[: int(top)] if top else rows
         cap = min(self.row_cap, int(form.get("MAXREC", self.row_cap)))
@@ -116,13 +132,14 @@ class Imitation(ThreadingHTTPServer):
     def _tap_rows(self, source, where, form, upload):
         if (form.get("REQUEST"), form.get("LANG")) != ("doQuery", "ADQL"):
             raise RejectedError("REQUEST and LANG are needed")
-        name = source.removeprefix("TAP_UPLOAD.centres AS u, ").removesuffix(" AS t")
+        if self.name == "IRSA" and not re.fullmatch(_IRSAS_WHERE, where):
+            raise RejectedError("UsageFault: BAD_REQUEST: Invalid or unsupported ADQL query string")
+        name = source.removesuffix(", TAP_UPLOAD.centres AS u")
         if name not in self.tables:
             raise RejectedError(f"Unknown table {name}")
         table = self.tables[name]
 
         def column(text):
-            text = text.removeprefix("t.")
             quoted = text.startswith('"')
             found = [
                 n for n in table.column_names if (n == text[1:-1] if quoted else n.lower() == text.lower())
@@ -159,8 +176,8 @@ class Imitation(ThreadingHTTPServer):
 
         ra, dec = table["p.ra"].to_numpy(), table["p.dec"].to_numpy()
         if upload is not None:
-            if len(upload) > 80_000 or float(form["radius"]) > 3 or form["photoScope"] != "allPrim":
-                raise RejectedError("The upload is too large, or its radius is over 3 arcmin")
+            if float(form["radius"]) > 3 or form["photoScope"] != "allPrim":
+                raise RejectedError("Radius variable should be a positive number smaller than 3 arcmin")
             cones = [
                 (*map(float, line.split()), float(form["radius"]) / 60) for line in upload.splitlines()[1:]
             ]
@@ -220,9 +237,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        if len(self.path) > 2048:  # As IIS, under SkyServer, has it.
-            return self._send(404, ERROR_PAGE)
-        return self._serve(dict(parse_qsl(urlsplit(self.path).query)), None)
+        self._serve(dict(parse_qsl(urlsplit(self.path).query)), None)
 
     def do_POST(self):
         environ = {

@@ -89,6 +89,7 @@ def test_check_archives_says_what_differs(archives):
     assert result.exit_code == 1
     for words in (
         r"differs 2mass +IRSA", "no column 'jdate' for epoch; the nearest is 'j_date2'", "Set upload = false",
+        "A list of positions fails: .*UsageFault",
         r"FAILS +2mass +VizieR.*\n.*Unknown table", "No column for apm_colour.*Emag, S20", "0 of 3 services",
     ):  # fmt: skip
         assert re.search(words, result.output), words

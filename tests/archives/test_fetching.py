@@ -80,6 +80,13 @@ def test_spectrum_ids_past_63_bits_stay_exact_beside_sources_without_one(archive
     assert rows["sdss_id"][0].as_py() == 1237652943176138869
 
 
+def test_an_object_with_two_spectra_comes_once_with_the_better_one(archives):
+    spectra = {"spec_id": ["11", "22", "33"], "spec_z": [6.9, 1.5, 0.5], "spec_z_warning": [4, 0, 4]}
+    joined = made_up("sdss", [150.0, 150.0], [2.0, 2.01]).take([0, 0, 1])
+    archives.load("sdss", declared_table(joined.to_pydict() | spectra))
+    assert open_catalog("sdss").fetch(FIELD)["spec_z"].to_pylist() == [1.5, 0.5]
+
+
 @pytest.mark.parametrize(
     ("region", "centre"),
     [
@@ -116,8 +123,8 @@ def test_a_tile_comes_with_the_rows_just_over_its_edge(archives):
 @pytest.mark.parametrize(
     ("survey", "service", "n_positions", "uploads", "most_requests"),
     [
-        ("sdss", "SkyServer", 4000, True, 5),
-        ("2mass", "IRSA", 4000, True, 3),
+        ("sdss", "SkyServer", 4000, True, 17),
+        ("2mass", "IRSA", 4000, True, 5),
         ("first", "HEASARC", 200, True, 3),
         ("gaia", "ESA", 200, False, 11),
     ],
@@ -140,9 +147,11 @@ def test_a_tables_positions_go_in_a_few_batches(
 def test_a_service_that_refuses_uploads_gets_positions_in_the_query_and_the_cache_remembers(archives):
     ra, dec = scattered(150, 2, 20, 60)
     archives.load("2mass", made_up("2mass", ra, dec))
-    archives["IRSA"].takes_uploads = False
-    rows = open_catalog("2mass", "IRSA").fetch(Patches(ra, dec, 0.001))
+    archives["IRSA"].takes_uploads = archives["VizieR"].takes_uploads = False
+    catalog = open_catalog("2mass")
+    rows = catalog.fetch(Patches(ra, dec, 0.001))
     assert len(rows) == 60
+    assert "came from VizieR" in catalog.notes[0]  # IRSA takes only one circle in a query.
     assert open_catalog("2mass", offline=True).fetch(Patches(ra, dec, 0.001)) == rows
 
 

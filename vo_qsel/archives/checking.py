@@ -12,10 +12,10 @@ from vo_qsel.archives.connection import Access, Connection, Layout
 from vo_qsel.archives.converting import convert
 from vo_qsel.archives.recognise import recognise
 from vo_qsel.archives.surveys import Service, Survey
-from vo_qsel.errors import QselError
+from vo_qsel.errors import ArchiveError, QselError
 from vo_qsel.sky.sphere import separation_deg
 from vo_qsel.tables import units
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import Header
 
 _RADIUS_DEG = 1 / 60
@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
 
 
 def check(survey: Survey, service: Service) -> Verdict:
-    """Ask for a sample, a cone around its first row and an upload, without the cache."""
+    """Send each form of query that a selection may need, around the table's first row, without the cache."""
     connection = Connection(survey, replace(service, attempts=min(service.attempts, 2)), None)
     differences: list[str] = []
     try:
@@ -70,22 +70,29 @@ def _searches_that_fail(survey: Survey, connection: Connection, layout: Layout) 
     sample = convert(layout.sample, layout.picks, [survey]).select(["ra", "dec"]).drop_null()
     if not len(sample):
         return ["The table has no row with a position."]
-    ra, dec = floats(sample, "ra")[0], floats(sample, "dec")[0]
+    ra, dec = (degrees[0] for degrees in ra_dec(sample))
 
-    def nearest_deg(cones: Cones) -> float:
-        found = pa.concat_tables(
-            convert(rows, layout.picks, [survey]) for _, rows in connection.rows(cones, _NETWORK)
-        )
-        return separation_deg(ra, dec, floats(found, "ra"), floats(found, "dec")).min(initial=180)
+    def finds_it(searches: list[Cones]) -> bool:
+        replies = (rows for cones in searches for _, rows in connection.rows(cones, _NETWORK))
+        found = pa.concat_tables(convert(rows, layout.picks, [survey]) for rows in replies)
+        # SDSS's first row may be a secondary detection, which a cone gives as its primary.
+        return bool((separation_deg(ra, dec, *ra_dec(found)) < 1 / 3600).any())
 
+    cone = Cones.one(ra, dec, _RADIUS_DEG)
+    if not finds_it([cone]):
+        return ["A cone around one of its own rows does not find that row."]
     differences = []
-    # SDSS's first row may be a secondary detection, which a cone gives as its primary.
-    if nearest_deg(Cones.one(ra, dec, _RADIUS_DEG)) > 1 / 3600:
-        differences.append("A cone around one of its own rows does not find that row.")
-    if connection.takes_uploads:
-        distance_deg = nearest_deg(
-            Cones(np.array([ra, (ra + 0.1) % 360]), np.array([dec, dec]), _RADIUS_DEG / 10)
+    for search, cones in (
+        ("A cone cut into strips", cone.split(2)),
+        ("A list of positions", [Cones(np.array([ra, (ra + 0.1) % 360]), np.full(2, dec), _RADIUS_DEG / 10)]),
+    ):
+        try:
+            if not finds_it(cones):
+                differences.append(f"{search} does not find a row that a plain cone finds.")
+        except ArchiveError as error:
+            differences.append(f"{search} fails: {error}.")
+    if connection.service.upload and not connection.takes_uploads:
+        differences.append(
+            "It refuses uploads. Set upload = false, and positions go straight into the query."
         )
-        if not connection.takes_uploads or distance_deg > 1 / 3600:
-            differences.append("An upload of positions fails. Set upload = false to send them in the query.")
     return differences

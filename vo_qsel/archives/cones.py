@@ -12,7 +12,7 @@ from vo_qsel.sky.regions import Patches, Region
 from vo_qsel.sky.tiles import Tile, tiles
 
 SEVENTH = 0.505
-"""A half would just do on a plane."""
+"""Seven cones of this share of a cone's radius cover it. On a plane, exactly a half would do."""
 _TILE_ORDER = 6
 _WIDEST_CONE_DEG = 1.3
 _PAD_DEG = 0.1 / 3600
@@ -71,11 +71,6 @@ class Cones:
             np.tile(north, len(self)),
         )
         return replace(self, ra_deg=ra, dec_deg=dec, radius_deg=SEVENTH * self.radius_deg)
-
-    def strip_conditions(self, dec_column: str) -> list[str]:
-        """The strip, in words that are both ADQL and T-SQL."""
-        bounds = ((">=", self.dec_from), ("<", self.dec_below))
-        return [f"{dec_column} {sign} {bound:.7f}" for sign, bound in bounds if bound is not None]
 
 
 def covering(region: Region, margin_deg: float) -> list[Cones]:

@@ -22,7 +22,7 @@ from vo_qsel.archives.surveys import Service, Survey
 from vo_qsel.archives.tap import TapDialect
 from vo_qsel.archives.transport import RefusedError, ReplyError
 from vo_qsel.errors import ArchiveError
-from vo_qsel.tables.columns import Header, Picks
+from vo_qsel.tables.columns import Header, Picks, picked_names
 from vo_qsel.tables.metadata import TableInfo
 
 _SAMPLE_TIMEOUT_S = 60.0
@@ -46,7 +46,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Access:
-    """How one fetch may go about it."""
+    """Whether a fetch may use the network, and what it calls before each request, which may raise."""
 
     cached_only: bool = False
     before_attempt: Callable[[], None] = lambda: None
@@ -62,19 +62,16 @@ class Connection:
         self._layout: Layout | None = None
         self.takes_uploads = service.upload
 
-    def sample(self, access: Access) -> pa.Table:
-        query = self._dialect.sample(1 if self.service.columns else _SAMPLE_ROWS)
-        if (table := self._cached(query.key)) is None:
-            quick = replace(self.service, timeout_s=min(self.service.timeout_s, _SAMPLE_TIMEOUT_S))
-            table = self._ask(query, access, quick)
-            self._layout = self._lay_out(table)  # A table that is of no use is not worth caching.
-            self._keep(query.key, table)
-        return table
-
     def layout(self, access: Access) -> Layout:
+        """Which column is which, learnt from a few rows at the first call."""
         if self._layout is None:
-            sample = self.sample(access)
-            self._layout = self._layout or self._lay_out(sample)
+            query = self._dialect.sample(1 if self.service.columns else _SAMPLE_ROWS)
+            if (sample := self._cached(query.key)) is not None:
+                self._layout = self._lay_out(sample)
+            else:
+                quick = replace(self.service, timeout_s=min(self.service.timeout_s, _SAMPLE_TIMEOUT_S))
+                self._layout = self._lay_out(self._ask(query, access, quick))
+                self._keep(query.key, self._layout.sample)  # Only now: a table of no use is not cached.
         return self._layout
 
     def _lay_out(self, sample: pa.Table) -> Layout:
@@ -114,33 +111,28 @@ class Connection:
                 yield len(part), self._whole(Wanted(part, picks, names, False, not_null), access)
 
     def _whole(self, wanted: Wanted, access: Access) -> pa.Table:
+        """The rows from one reply if they fit in it, else from the replies to smaller queries."""
         query = self._dialect.rows(wanted)
         if (table := self._cached(query.key)) is not None:
             return table
-        split_key = b"split " + query.key
-        if (split := self._cached(split_key)) is not None:
-            parts = wanted.cones.split(split["parts"][0].as_py())
-        else:
-            expected = self._count(wanted, access)
-            limit = self.service.max_rows
+        split_key = b"split " + query.key  # How the query was split is cached too, to find the parts again.
+        if (split := self._cached(split_key)) is None:
+            expected, limit = self._count(wanted, access), self.service.max_rows
             if expected <= limit:
-                table = self._ask(query, access) if expected else self.layout(access).sample.slice(0, 0)
-                table = _as_asked(table, wanted.picks)
+                reply = self._ask(query, access) if expected else self.layout(access).sample.slice(0, 0)
+                table = _as_asked(reply, wanted.picks)
                 if len(table) == expected:
                     self._keep(query.key, table)
                     return table
                 limit = len(table)
-            n_parts = min(math.ceil(1.5 * expected / max(limit, 1)), _MOST_PARTS)
-            is_hopeful = expected / _MOST_REQUESTS_FOR_ONE < limit < expected and bool(wanted.picks)
-            if not (parts := wanted.cones.split(n_parts) if is_hopeful else []):
-                raise ReplyError(f"it counts {expected:,} rows in a query, but gives {limit:,}")
-            self._keep(split_key, pa.table({"parts": [n_parts]}))
-        tables = [self._whole(wanted._replace(cones=part), access) for part in parts]
-        return joined(tables)
+            split = pa.table({"parts": [_parts_needed(wanted, expected, limit)]})
+            self._keep(split_key, split)
+        parts = wanted.cones.split(split["parts"][0].as_py())
+        return _joined([self._whole(wanted._replace(cones=part), access) for part in parts])
 
     def _count(self, wanted: Wanted, access: Access) -> int:
         reply = self._ask(self._dialect.count(wanted), access)
-        count = reply.columns[-1][0].as_py() if len(reply) == 1 and reply.num_columns <= 2 else None
+        count = reply[0][0].as_py() if reply.shape == (1, 1) else None
         if not isinstance(count, int | float) or not count >= 0:
             raise ReplyError("it did not answer COUNT(*) with a number")
         return int(count)
@@ -159,9 +151,18 @@ class Connection:
             self._cache.put(key, table)
 
 
+def _parts_needed(wanted: Wanted, expected: int, limit: int) -> int:
+    """How to split a query of ``expected`` rows for a service that gives ``limit``, if splitting can help."""
+    if wanted.picks and limit < expected < limit * _MOST_REQUESTS_FOR_ONE:
+        n_parts = min(math.ceil(1.5 * expected / limit), _MOST_PARTS)  # Half as many again, as rows cluster.
+        if wanted.cones.split(n_parts):
+            return n_parts
+    raise ReplyError(f"it counts {expected:,} rows in a query, but gives {limit:,}")
+
+
 def _as_asked(reply: pa.Table, picks: Picks) -> pa.Table:
     """The reply's columns under the names that were asked for, whatever case they came back in."""
-    names = list(dict.fromkeys(pick.name for pick in picks.values()))
+    names = picked_names(picks)
     header = Header(reply.schema)
     found = [header.find(name) for name in names]
     if not all(found):
@@ -169,7 +170,7 @@ def _as_asked(reply: pa.Table, picks: Picks) -> pa.Table:
     return reply.select([pick.name for pick in found if pick]).rename_columns(names) if names else reply
 
 
-def joined(tables: list[pa.Table]) -> pa.Table:
+def _joined(tables: list[pa.Table]) -> pa.Table:
     """Replies end to end. A column's type may differ among them, as when one holds only nulls."""
     try:
         return pa.concat_tables(

@@ -1,5 +1,6 @@
 """What differs between kinds of service: the words of a query, how it is sent, and the form of its reply."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -40,6 +41,14 @@ class Wanted(NamedTuple):
     by_upload: bool = False
     not_null: str = ""
     """A role that rows must have a value for."""
+
+    def other_conditions(self, column_of: Mapping[str, str]) -> str:
+        """All but the cones themselves, in words that are both ADQL and T-SQL. Empty if there is none."""
+        bounds = ((">=", self.cones.dec_from), ("<", self.cones.dec_below))
+        conditions = [f"{column_of['dec']} {sign} {bound:.7f}" for sign, bound in bounds if bound is not None]
+        if self.not_null:
+            conditions.append(f"{column_of[self.not_null]} IS NOT NULL")
+        return " AND ".join(conditions)
 
 
 class Dialect(Protocol):

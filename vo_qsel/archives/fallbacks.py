@@ -146,7 +146,9 @@ def _services_at(survey: Survey, location: str | None) -> list[Service]:
     address = skyserver.ADDRESS.fullmatch(url)
     for service in survey.services:
         if address and service.protocol == "skyserver":
-            return [replace(service, url=address[1], release=f"DR{address[2]}", table=table or service.table)]
+            site, release = address.groups()
+            table = table or service.table
+            return [replace(service, url=f"{site}/dr{release}", release=f"DR{release}", table=table)]
     layouts = [service for service in survey.services if service.protocol == "tap"] or [Service("", "", "")]
     tables = {service.table: service for service in layouts if service.table}
     if table:

@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vo_qsel.archives.cones import Cones, covering
 from vo_qsel.archives.connection import Access, Connection
@@ -16,6 +18,7 @@ from vo_qsel.sky.regions import Region
 from vo_qsel.tables.arrays import floats
 
 _CACHED = Access(cached_only=True)
+_FIRST_SORT_KEYS = ("dec", "ra", "sdss_id", "spec_z_warning")
 
 
 class RemoteCatalog:
@@ -61,7 +64,8 @@ class RemoteCatalog:
         if total > 1:  # Cones overlap.
             rows = rows.group_by(rows.column_names, use_threads=False).aggregate([])
         rows = self._in_first_schema(rows)
-        rows = rows.sort_by([(name, "ascending") for name in dict.fromkeys(["dec", *rows.column_names])])
+        keys = [name for name in _FIRST_SORT_KEYS if name in rows.column_names] + rows.column_names
+        rows = _one_spectrum_each(rows.sort_by([(name, "ascending") for name in dict.fromkeys(keys)]))
         self._digests.add(_digest(rows))
         return rows.combine_chunks()
 
@@ -105,6 +109,15 @@ class RemoteCatalog:
             "release": services[0].release or "not declared",
             "digest": f"sha256:{hashlib.sha256(b''.join(sorted(self._digests))).hexdigest()[:16]}",
         }
+
+
+def _one_spectrum_each(rows: pa.Table) -> pa.Table:
+    """A join gives an object once for each of its spectra. Of sorted rows the first stays, the least warned of."""
+    if len(rows) < 2 or not {"sdss_id", "spec_id"} <= set(rows.column_names):
+        return rows
+    ids, spectra = rows["sdss_id"], rows["spec_id"]
+    repeats = pc.and_(pc.equal(ids[1:], ids[:-1]), pc.not_equal(spectra[1:], spectra[:-1]))
+    return rows.filter(np.append(True, ~repeats.fill_null(False).to_numpy()))
 
 
 def _digest(rows: pa.Table) -> bytes:

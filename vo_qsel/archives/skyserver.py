@@ -1,7 +1,7 @@
 """SDSS's own SkyServer, which speaks T-SQL and answers in CSV.
 
-astroquery words the requests. The replies are read here, because it takes an error page for a table and
-cannot hold a large ``specObjID`` beside an empty one.
+astroquery gives the form and the addresses. The exchange is done here, because astroquery takes an error page for
+a table, caches it, and cannot hold a large ``specObjID`` beside an empty one.
 """
 
 import io
@@ -20,10 +20,11 @@ from vo_qsel.tables.columns import Header, Picks
 if TYPE_CHECKING:
     import requests
 
-ADDRESS = re.compile(r"(?i)(https?://.*?/dr(\d+))(?:/|/en/.*|/SkyServerWS.*)?")
-"""A SkyServer's URL: its base, and its data release."""
+ADDRESS = re.compile(r"(?i)(https?://.*?)/dr(\d+)(?:/|/en/.*|/SkyServerWS.*)?")
+"""A SkyServer's URL: its site, and its data release."""
 
-_UPLOADED_CONES = 2000  # 52 kB; the form has been said to take 80.
+_UPLOADED_CONES = 500
+"""CrossID makes one INSERT of an upload, and SQL Server refuses one of over 1,000 rows."""
 _WIDEST_UPLOAD_DEG = 3 / 60
 _RATE_WINDOW_S = 60
 _SPECTRA = "LEFT JOIN SpecObj s ON s.bestObjID = p.objID"
@@ -52,28 +53,27 @@ class SkyServerDialect:
         return _UPLOADED_CONES if radius_deg <= _WIDEST_UPLOAD_DEG else _UPLOADED_CONES // 7
 
     def count(self, wanted: Wanted) -> Query:
-        return self._query("COUNT(*) AS n", 1, wanted)
+        # CrossID adds a column to any query without the text "p.objID,", and so breaks a plain COUNT(*).
+        return self._query("COUNT(ISNULL(p.objID,0)) AS n", 1, wanted)
 
     def rows(self, wanted: Wanted) -> Query:
         limit = self._service.max_rows + 1
         columns = self._select([pick.name for pick in wanted.picks.values()])
-        return self._query(f"TOP {limit} {columns}", limit, wanted)
+        # Without "p.objID," CrossID would put its own column before the TOP.
+        return self._query(f"TOP {limit} p.objID,{columns}", limit, wanted)
 
     def _select(self, roles: list[str]) -> str:
         """Each column under our own name, or the magnitude and the redshift would both be ``z``."""
         return ",".join(f"{self._service.columns[role]} AS {role}" for role in dict.fromkeys(roles))
 
     def _query(self, select: str, max_rows: int, wanted: Wanted) -> Query:
-        cones, columns = wanted.cones, self._service.columns
+        cones = wanted.cones
         if wanted.by_upload:
             near = "#upload u JOIN #x x ON x.up_id = u.up_id"
         else:
             arcmin = cones.radius_deg * 60
             near = f"dbo.fGetNearbyObjEq({cones.ra_deg[0]:.7f}, {cones.dec_deg[0]:.7f}, {arcmin:.6f}) x"
-        conditions = cones.strip_conditions(columns["dec"])
-        if wanted.not_null:
-            conditions.append(f"{columns[wanted.not_null]} IS NOT NULL")
-        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        where = f" WHERE {others}" if (others := wanted.other_conditions(self._service.columns)) else ""
         text = (
             f"SELECT {select} FROM {near} JOIN {self._service.table} p ON p.objID = x.objID {_SPECTRA}{where}"
         )
@@ -82,11 +82,14 @@ class SkyServerDialect:
     def send(self, query: Query, session: "requests.Session") -> "requests.Response":
         from astroquery.sdss import SDSS
 
-        folder = f"{self._service.url.rstrip('/')}/en/tools/search"
-        payload = SDSS.query_sql_async(query.text, get_query_payload=True)
+        if not (address := ADDRESS.fullmatch(self._service.url)):
+            raise RefusedError("its URL does not end in a data release, such as /dr17", attempts=1)
+        site, release = address.groups()
         if query.upload is None:
-            return session.get(f"{folder}/x_results.aspx", params=payload, stream=True)
-        # astroquery's CrossID gives the nearest primary or every detection; rivals need every primary.
+            payload = SDSS.query_sql_async(query.text, data_release=int(release), get_query_payload=True)
+            url = site + SDSS.QUERY_URL_SUFFIX_DR_NEW.format(dr=release)
+            return session.get(url, params=payload, stream=True)
+        # astroquery's CrossID form asks for the nearest primary or for every detection. We need every primary.
         cones = query.upload if query.upload.radius_deg <= _WIDEST_UPLOAD_DEG else query.upload.in_sevenths()
         form = {
             "uquery": query.text,
@@ -100,7 +103,8 @@ class SkyServerDialect:
         }
         lines = (f"{ra:.7f} {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True))
         upload = {"upload": ("positions.txt", "\n".join(["ra dec", *lines]))}
-        return session.post(f"{folder}/X_Results.aspx", data=form, files=upload, stream=True)
+        url = site + SDSS.XID_URL_SUFFIX_NEW.format(dr=release)
+        return session.post(url, data=form, files=upload, stream=True)
 
     def parse(self, body: bytes, status: int) -> pa.Table:
         first_line, _, rest = body.lstrip().partition(b"\n")

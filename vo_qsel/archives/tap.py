@@ -1,4 +1,4 @@
-"""ADQL that VizieR, IRSA, HEASARC, ESA and DaCHS all accept, sent through pyvo."""
+"""ADQL in the forms that VizieR, IRSA, HEASARC and ESA are on record as accepting, sent through pyvo."""
 
 import io
 import math
@@ -21,7 +21,7 @@ from vo_qsel.tables.writing import encode
 if TYPE_CHECKING:
     import requests
 
-_UPLOADED_CONES = (250, 5000)
+_UPLOADED_CONES = (250, 2000)
 _UPLOADED_AREA_DEG2 = 25
 """Wide cones go in smaller batches, to end within a synchronous query's time limit."""
 _WRITTEN_CONES = 40
@@ -53,7 +53,7 @@ class TapDialect:
     def rows(self, wanted: Wanted) -> Query:
         names = dict.fromkeys(self._identifiers(wanted).values())
         # In a join HEASARC puts the table's name before any column that has no alias.
-        columns = [f"t.{name} AS {name}" if wanted.by_upload else f"t.{name}" for name in names]
+        columns = [f"{name} AS {name}" if wanted.by_upload else name for name in names]
         # HEASARC's own limit yields to TOP alone, and most others' to MAXREC alone.
         limit = self._service.max_rows + 1
         return self._query(f"TOP {limit} {', '.join(columns) or '*'}", limit, wanted)
@@ -71,22 +71,19 @@ class TapDialect:
         return {role: written(pick.name) for role, pick in wanted.picks.items()}
 
     def _query(self, select: str, max_rows: int, wanted: Wanted) -> Query:
-        cones, tables, conditions = wanted.cones, f"{self._service.table} AS t", []
-        column = {role: f"t.{name}" for role, name in self._identifiers(wanted).items()}
-        if len(cones):
-            centres = [f"{ra:.7f}, {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True)]
-            if wanted.by_upload:  # IRSA takes an upload only in a comma join.
-                tables, centres = f"TAP_UPLOAD.centres AS u, {tables}", ["u.centre_ra, u.centre_dec"]
-            point = f"POINT('ICRS', {column['ra']}, {column['dec']})"
-            inside = " OR ".join(
-                f"1 = CONTAINS({point}, CIRCLE('ICRS', {centre}, {cones.radius_deg:.7f}))"
-                for centre in centres
-            )
-            conditions.append(f"({inside})" if len(centres) > 1 else inside)
-        if "dec" in column:
-            conditions += cones.strip_conditions(column["dec"])
-        if wanted.not_null:
-            conditions.append(f"{column[wanted.not_null]} IS NOT NULL")
+        cones, tables, column = wanted.cones, self._service.table, self._identifiers(wanted)
+        centres = [f"{ra:.7f}, {dec:.7f}" for ra, dec in zip(cones.ra_deg, cones.dec_deg, strict=True)]
+        if wanted.by_upload:  # IRSA takes an upload only in a comma join.
+            tables, centres = f"{tables}, TAP_UPLOAD.centres AS u", ["u.centre_ra, u.centre_dec"]
+        inside = " OR ".join(
+            f"1 = CONTAINS(POINT('ICRS', {column['ra']}, {column['dec']}), "
+            f"CIRCLE('ICRS', {centre}, {cones.radius_deg:.7f}))"
+            for centre in centres
+        )
+        conditions = [f"({inside})" if len(centres) > 1 else inside] if inside else []
+        # IRSA's grammar has the circle first, and all other conditions in one pair of parentheses.
+        if others := wanted.other_conditions(column):
+            conditions.append(f"({others})")
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
         return Query(f"SELECT {select} FROM {tables}{where}", max_rows, cones if wanted.by_upload else None)
 

@@ -8,8 +8,9 @@ import click
 def check_archives(names: tuple[str, ...]) -> None:
     """Try each survey's services and say what differs.
 
-    Every declared service is asked for one row, a small cone and, if it takes them, an upload. The exit
-    status is 1 if any service fails or differs from its declaration.
+    Every declared service is sent each form of query that a selection may need: one row, a small cone, that
+    cone in strips, and a list of positions. The exit status is 1 if any service fails or differs from its
+    declaration.
     """
     from vo_qsel.archives.checking import check
     from vo_qsel.archives.fallbacks import describe
