@@ -7,14 +7,16 @@ loads it. Jobs of every size run the same code, without the GIL.
 
 import ctypes
 import hashlib
+import marshal
 import math
+import os
 import sys
 import threading
-import uuid
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache, wraps
+from inspect import ismodule
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
@@ -39,6 +41,7 @@ def kernel(fastmath: Collection[str] = ()) -> Callable[[Function], Function]:
 
     It takes numbers, C-contiguous arrays and named tuples of those, by position, and is annotated to return
     an int or None. It may not make arrays or raise: pass it room to work in. Division by zero is NumPy's.
+    It must name the functions and constants of other modules directly, not as ``module.name``.
 
     Parameters
     ----------
@@ -99,7 +102,8 @@ class _Entry:
             return f"carray({address}, ({', '.join(shape)},))"
         if isinstance(kind, tuple):
             self.names[kind[0].__name__] = kind[0]
-            return f"{kind[0].__name__}({', '.join(map(self._rebuilt, kind[1:]))})"
+            fields = map("{}={}".format, kind[0]._fields, map(self._rebuilt, kind[1:]))
+            return f"{kind[0].__name__}({', '.join(fields)})"
         self.parameters.append(kind)
         return f"p{len(self.parameters) - 1}"
 
@@ -109,7 +113,8 @@ def _load(function: FunctionType, kinds: tuple, gives_int: bool, fastmath: list[
     from llvmlite import binding as llvm
 
     entry, parts = _Entry(function, kinds, gives_int), _with_callees(function)
-    recipe = (entry.source, entry.parameters, fastmath, _sources(parts), llvmlite.__version__, _processor())
+    contents = [_contents(part) for part in (*parts, _compile)]
+    recipe = (entry.source, entry.parameters, contents, fastmath, llvmlite.__version__, _processor())
     name = f"{function.__name__}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}"
     path = platformdirs.user_cache_path("vo-qsel") / "kernels" / name
     code = _read(path)
@@ -146,18 +151,11 @@ def _with_callees(function: FunctionType) -> list[FunctionType]:
     return parts
 
 
-def _sources(parts: list[FunctionType]) -> list[object]:
-    """What the code is made from: the functions' files and this one, and constants from any other."""
-    files = sorted({__file__, *(part.__code__.co_filename for part in parts)})
-    constants = [
-        named for part in parts for named in _named_by(part) if isinstance(named, int | float | np.number)
-    ]
-    return [*map(_digest, files), *constants]
-
-
-@cache
-def _digest(file: str) -> str:
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+def _contents(function: Any) -> tuple:
+    """A function's code and the constants that it names. Its file will not do: an upgrade may have replaced it."""
+    code = function.__code__.replace(co_filename="", co_firstlineno=1)
+    constants = [named for named in _named_by(function) if not (callable(named) or ismodule(named))]
+    return marshal.dumps(code, 2), function.__defaults__, [np.asarray(named).tolist() for named in constants]
 
 
 @cache
@@ -235,6 +233,6 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, code: bytes) -> None:
     with suppress(OSError):  # With nowhere to write, each run compiles.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
         draft.write_bytes(hashlib.sha256(code).digest() + code)
         draft.replace(path)
