@@ -16,13 +16,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from benchmarks.harness import SHARED_DATA, best_seconds, report
+from vo_qsel.models.estimators import KdTreeClassifier, NetworkClassifier, SvmClassifier
+from vo_qsel.models.fitted import Floats
 from vo_qsel.models.fitting import make_sample
-from vo_qsel.models.kd_tree import KdTreeClassifier
+from vo_qsel.models.folds import stratified_folds
 from vo_qsel.models.labels import read_labelled
-from vo_qsel.models.perceptrons import NetworkClassifier, Splitting
-from vo_qsel.models.svm import SCREEN_FROM_ROWS, SvmClassifier
-from vo_qsel.models.svm_solving import Machine
-from vo_qsel.models.two_classes import Floats
+from vo_qsel.models.perceptrons import Splitting, splittings
+from vo_qsel.models.svm import Machine
+from vo_qsel.models.svm_fitting import SCREEN_FROM_ROWS
 
 SVM_TEST_ROWS = 5000
 FBQS_ROWS = 1112
@@ -71,7 +72,8 @@ def svm() -> None:
     )
     report(f"SVM: train on {len(rows):,} rows", ours_s, "SVC.fit", peer_s, note)
 
-    ours.machine_ = Machine(peer.support_vectors_, peer.dual_coef_[0], peer.intercept_[0], 5)
+    same = Machine(peer.support_vectors_, peer.dual_coef_[0], peer.intercept_[0], 5)
+    ours.fitted_ = ours.fitted_._replace(machine=same)
     ours_s = best_seconds(lambda: ours.predict_proba(queries))
     gap = np.abs(ours.decision_function(queries) - theirs).max()
     note = f"{len(queries) / ours_s:,.0f} rows a second; on the same weights, within {gap:.1g}"
@@ -123,15 +125,19 @@ def networks() -> None:
     for n_hidden, name in ((0, "7:1"), (2, "7:2:1")):
         ours = NetworkClassifier(n_hidden).fit(X, y)
         ours_s = best_seconds(lambda ours=ours: ours.fit(X, y), 5)
+        # The same random draws as in the fit: the folds, and then the splittings and their starts.
+        rng, starts_shape = np.random.default_rng(0), ours.search_.fits.weights.shape[2:]
+        folds, scaled = stratified_folds(y, ours.n_folds, rng), ours.fitted_.scale.with_ones(X)
+        divisions = list(splittings(scaled, y == 1, y, folds, ours.n_splits, starts_shape, rng))
         for method in ("lm", "trf"):
             start = time.perf_counter()
             errors = [
                 scipy_fit(weights, n_hidden, splitting, method)
-                for splitting in ours.splittings(X, y == 1)
+                for splitting in divisions
                 for weights in splitting.starts
             ]
             peer_s = time.perf_counter() - start
-            note = f"median training mse {np.median(ours.fits_.mse_train):.4f} and {np.median(errors):.4f}"
+            note = f"median training mse {np.median(ours.search_.fits.mse_train):.4f} and {np.median(errors):.4f}"
             report(
                 f"{name} network: {len(errors)} fits to {len(X):,} rows",
                 ours_s,
@@ -148,8 +154,7 @@ def accuracy() -> None:
     for pair in ((KdTreeClassifier(), KNeighborsClassifier(11)), (SvmClassifier(), SVC(gamma=5, C=5))):
         ours, theirs = (each.fit(X[:cut], y[:cut]).predict(X[cut:]) for each in pair)
         print(
-            f"{type(pair[1]).__name__} errs on {(theirs != y[cut:]).mean():.2%} of {len(ours):,} "
-            "unseen rows, "
+            f"{type(pair[1]).__name__} errs on {(theirs != y[cut:]).mean():.2%} of {len(ours):,} unseen rows, "
             f"ours on {(ours != y[cut:]).mean():.2%}; they differ on {(ours != theirs).sum()}."
         )
     converged = SVC(gamma=5, C=5, tol=1e-6).fit(X[:cut], y[:cut]).decision_function(X[cut:])

@@ -16,7 +16,7 @@ from vo_qsel.models.network_fitting import Examples, fit_network
 from vo_qsel.models.prior import GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_features import N_FEATURES, read_magnitudes
 from vo_qsel.models.sky_model import ODD
-from vo_qsel.models.sky_populations import NOISE_FACTORS, Population, read_populations
+from vo_qsel.models.sky_sample import NOISE_FACTORS, Population, read_populations
 
 WIDTHS = (N_FEATURES, 96, 96, 64, 4)
 EPOCHS = 96

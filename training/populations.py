@@ -15,7 +15,7 @@ from vo_qsel.models.photometry import extendedness
 from vo_qsel.models.prior import CLASSES, GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_features import flux_nmgy, read_magnitudes, typical_noise_nmgy
 from vo_qsel.models.sky_model import corrected_optical
-from vo_qsel.models.sky_populations import KNOTS_I, NOISE_FACTORS, Population
+from vo_qsel.models.sky_sample import KNOTS_I, NOISE_FACTORS, Population
 
 _FIELD_LATITUDE_DEG = 22.5
 _STAR_SAMPLE_SHARES = (0.6, 0.25, 0.15)

@@ -6,9 +6,9 @@ from scipy.stats import norm
 from sklearn.tree import DecisionTreeClassifier
 
 from tests.models.samples import two_clouds
-from vo_qsel.models.levenberg import fit_network, forward, jacobian, n_weights
-from vo_qsel.models.oblique_trees import ObliqueTreesClassifier
-from vo_qsel.models.perceptrons import NetworkClassifier, choose_fit
+from vo_qsel.models.estimators import NetworkClassifier, ObliqueTreesClassifier
+from vo_qsel.models.levenberg import fit_network, forward, jacobian
+from vo_qsel.models.perceptrons import choose_fit, n_weights, splittings
 
 
 def as_inputs(X):
@@ -78,7 +78,7 @@ def test_both_networks_come_within_a_point_of_the_bayes_error(n_hidden):
 def test_only_the_hidden_layer_learns_a_band():
     X = np.random.default_rng(0).uniform(-1, 1, (800, 2))
     y = np.abs(X[:, 0]) < 0.5
-    errors = [((NetworkClassifier(n, n_splits=3).fit(X, y).test_p_ > 0.5) != y).mean() for n in (0, 2)]
+    errors = [((NetworkClassifier(n, n_splits=3).fit(X, y).search_.test_p > 0.5) != y).mean() for n in (0, 2)]
     assert errors[0] > 0.3
     assert errors[1] < 0.05
 
@@ -87,13 +87,14 @@ def test_400_fits_in_stratified_folds_give_a_mean_and_sigma():
     X, y = two_clouds(400, 7)
     classes = np.where(y == 1, "QSO", np.where(np.arange(400) % 9, "GALAXY", "BL LAC"))
     network = NetworkClassifier().fit(X, y, classes)
-    assert network.fits_.mse_train.shape == (4, 10, 10)
-    assert all(np.ptp(np.bincount(network.folds_[classes == kind])) <= 1 for kind in set(classes))
-    splitting = next(network.splittings(X, y == 1, classes))
+    assert network.search_.fits.mse_train.shape == (4, 10, 10)
+    assert all(np.ptp(np.bincount(network.search_.folds[classes == kind])) <= 1 for kind in set(classes))
+    rng = np.random.default_rng(0)
+    splitting = next(splittings(X, y == 1, classes, network.search_.folds, 1, (1, 19), rng))
     assert (len(splitting.targets), len(splitting.valid_targets)) == (200, 100)
-    scaled = (X - network.centre_) / network.half_range_
+    scaled = network.fitted_.scale.with_ones(X)[:, :-1]
     np.testing.assert_allclose([scaled.min(axis=0), scaled.max(axis=0)], [[-1] * 7, [1] * 7])
-    each = np.array([plain_network(weights, as_inputs(scaled), 2) for weights in network.weights_])
+    each = np.array([plain_network(weights, as_inputs(scaled), 2) for weights in network.fitted_.weights])
     np.testing.assert_allclose(network.assess(X)["p_qso"], each.mean(axis=0))
     np.testing.assert_allclose(network.assess(X)["p_qso_sigma"], each.std(axis=0, ddof=1), atol=1e-12)
 
@@ -101,10 +102,8 @@ def test_400_fits_in_stratified_folds_give_a_mean_and_sigma():
 def test_the_choice_follows_equations_3_to_5():
     train = np.array([[0.08, 0.08, 0.08], [0.10, 0.12, 0.12], [0.13, 0.13, 0.13]])
     valid = np.array([[0.12, 0.12, 0.11], [0.12, 0.12, 0.12], [0.13, 0.13, 0.13]])
-    assert choose_fit(train, valid) == (
-        1,
-        1,
-    )  # The best splitting fails 4, the best start 5; the first tie wins.
+    # The best splitting fails equation 4, and the best start equation 5. The first of a tie wins.
+    assert choose_fit(train, valid) == (1, 1)
     assert choose_fit(train[:1], valid[:1]) == (0, 2)
     assert choose_fit(np.array([[0.25, 0.001]]), np.array([[0.25, 0.004]])) == (0, 1)
 
@@ -113,6 +112,6 @@ def test_oblique_trees_find_a_slanted_boundary_that_an_axis_tree_cannot():
     X = np.random.default_rng(0).normal(size=(5400, 5))
     y = X.sum(axis=1) > 0
     trees = ObliqueTreesClassifier().fit(X[:400], y[:400])
-    assert len(trees.roots_) == 10
+    assert len(trees.fitted_.roots) == 10
     assert trees.score(X[400:], y[400:]) > 0.96
     assert DecisionTreeClassifier(random_state=0).fit(X[:400], y[:400]).score(X[400:], y[400:]) < 0.88

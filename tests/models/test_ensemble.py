@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from vo_qsel.models.ensemble import EnsembleClassifier
+from vo_qsel.models.ensemble import Ensemble
 from vo_qsel.models.ensemble_trees import BoostedTrees
+from vo_qsel.models.estimators import EnsembleClassifier
 from vo_qsel.models.network import Layer, Network
 
 NAMES = [*(f"psf_{band}" for band in "ugriz"), "psf_err_u", "w1_mag", "j_mag"]
@@ -36,11 +37,10 @@ def test_extra_bands_and_errors_are_used_where_present(fitted):
 
 
 def test_a_saved_ensemble_gives_each_row_the_same_answer_alone(fitted):
-    loaded = EnsembleClassifier(**fitted.get_params())
-    loaded.load_arrays(fitted.to_arrays())
+    loaded = Ensemble.from_arrays(fitted.to_arrays(), fitted.get_params())
     X, _ = objects(40, 2)
-    alone = np.concatenate([loaded.predict_proba(row[None]) for row in X])
-    assert np.array_equal(alone, fitted.predict_proba(X))
+    alone = np.concatenate([loaded.log_odds(row[None]) for row in X])
+    assert np.array_equal(alone, fitted.decision_function(X))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_saved_ensemble_gives_each_row_the_same_answer_alone(fitted):
 def test_damaged_arrays_are_refused(fitted, name, spoil, message):
     arrays = fitted.to_arrays()
     with pytest.raises(ValueError, match=message):
-        EnsembleClassifier(**fitted.get_params()).load_arrays(arrays | {name: spoil(arrays[name])})
+        Ensemble.from_arrays(arrays | {name: spoil(arrays[name])}, fitted.get_params())
 
 
 def test_exported_trees_agree_with_scikit_learn():

@@ -3,10 +3,13 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 from tests.models.samples import two_clouds
-from vo_qsel.models.kd_tree import KdTreeClassifier
-from vo_qsel.models.oblique_trees import ObliqueTreesClassifier
-from vo_qsel.models.perceptrons import NetworkClassifier
-from vo_qsel.models.svm import SvmClassifier
+from vo_qsel.models.estimators import (
+    EnsembleClassifier,
+    KdTreeClassifier,
+    NetworkClassifier,
+    ObliqueTreesClassifier,
+    SvmClassifier,
+)
 
 ESTIMATORS = [
     KdTreeClassifier(3),
@@ -14,6 +17,7 @@ ESTIMATORS = [
     NetworkClassifier(0, n_splits=2, n_starts=2),
     NetworkClassifier(2, n_splits=2, n_starts=4),
     ObliqueTreesClassifier(n_trees=3),
+    EnsembleClassifier(n_networks=1, n_trees=5),
 ]
 
 

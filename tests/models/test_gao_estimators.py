@@ -7,13 +7,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from tests.models.samples import two_clouds
-from vo_qsel.models import svm_solving
+from vo_qsel.models import svm_fitting
+from vo_qsel.models.estimators import KdTreeClassifier, SvmClassifier
 from vo_qsel.models.fitting import make_sample
-from vo_qsel.models.kd_tree import KdTreeClassifier
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.metrics import binned_share
-from vo_qsel.models.rbf_kernel import rbf_sums
-from vo_qsel.models.svm import SCREEN_FROM_ROWS, SvmClassifier
+from vo_qsel.models.svm import rbf_sums
+from vo_qsel.models.svm_fitting import SCREEN_FROM_ROWS
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +68,18 @@ def test_a_screened_fit_is_the_converged_machine_and_is_calibrated(sdss):
 
 @pytest.mark.parametrize("max_matrix_rows", [10_000, 0])
 def test_wrong_screening_does_not_change_the_machine(monkeypatch, max_matrix_rows):
-    monkeypatch.setattr(svm_solving, "MAX_MATRIX_ROWS", max_matrix_rows)
+    monkeypatch.setattr(svm_fitting, "MAX_MATRIX_ROWS", max_matrix_rows)
     X, y = two_clouds(600, 2)
     nonsense = np.random.default_rng(1).uniform(0, 2, len(X))
-    machine = svm_solving.solve_screened(X, 2.0 * y - 1, 1.0, 5.0, nonsense)
+    machine = svm_fitting.solve_screened(X, 2.0 * y - 1, 1.0, 5.0, nonsense)
     np.testing.assert_allclose(
         machine.decisions(X), SVC(gamma=1, C=5, tol=1e-6).fit(X, y).decision_function(X), atol=0.01
     )
+
+
+def test_the_machine_refuses_at_once_a_table_that_would_take_hours():
+    with pytest.raises(ValueError, match="the limit is 500,000"):
+        SvmClassifier().fit(*two_clouds(svm_fitting.MAX_ROWS + 1, 1))
 
 
 @pytest.mark.parametrize(("gamma", "cost"), [(5, 5), (0.01, 35), (0.01, 1000)])

@@ -69,7 +69,8 @@ def test_not_covered_is_no_evidence(survey, status):
     assert scores[f"log_odds_{survey}"] is None
 
 
-def test_empty_cells_are_no_evidence():
+def test_empty_cells_and_values_that_a_survey_cannot_give_are_no_evidence():
+    assert answer(BRIGHT, j_mag=30.0, w1_mag=99.0, first_peak=0.01) == answer(BRIGHT)
     assert answer(BRIGHT, j_mag=np.nan, first_peak=np.nan, pmra=np.nan) == answer(BRIGHT)
 
 

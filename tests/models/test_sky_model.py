@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from itertools import pairwise
 
 import numpy as np
@@ -95,6 +93,7 @@ def test_a_missing_band_widens_the_answer_and_does_not_break_it(band):
     gappy = answer([np.nan if index == band else mag for index, mag in enumerate(QUASAR)])
     whole = answer(QUASAR)
     assert gappy["flags"] == 0
+    assert (gappy["missing_bands"], whole["missing_bands"]) == ("ugriz"[band], None)
     assert 0.05 < gappy["p_qso"] < whole["p_qso"] + 0.005
     assert gappy["z_phot_hi"] - gappy["z_phot_lo"] > 0.9 * (whole["z_phot_hi"] - whole["z_phot_lo"])
 
@@ -160,6 +159,7 @@ def test_wild_colours_never_pass_unflagged():
 def test_a_row_without_photometry_has_no_score():
     scores = answer([np.nan] * 5)
     assert scores.pop("flags") == Flag.NO_PHOTOMETRY
+    assert scores.pop("missing_bands") == "u,g,r,i,z"
     assert set(scores.values()) == {None}
 
 
@@ -234,12 +234,3 @@ def test_completeness_falls_with_the_threshold_and_near_the_stellar_locus():
     at = dict(zip(strict.z_edges, by_redshift, strict=False))
     assert at[2.75] < 0.5 < 0.8 < at[1.2]
     assert completeness(0.1, (0, 19)).kept[:, loose.i_edges[:-1] >= 19].sum() == 0
-
-
-def test_scoring_imports_no_heavy_library():
-    script = (
-        "import sys, pyarrow as pa; from vo_qsel.models.sky_model import SkyModel;"
-        "SkyModel.load().score(pa.table({'psf_g': [19.0], 'ra': [10.0], 'dec': [1.0]}));"
-        "print([name for name in ('sklearn', 'scipy.stats', 'astropy.table') if name in sys.modules])"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

@@ -10,7 +10,10 @@ from sklearn.svm import LinearSVC
 import vo_qsel
 from tests.models.samples import labelled_columns, labelled_table, radio_table, run
 from vo_qsel.errors import InputError, ModelError, QselWarning
-from vo_qsel.models.registry import load_model, stored_names
+from vo_qsel.models.estimators import NetworkClassifier
+from vo_qsel.models.interface import Flag
+from vo_qsel.models.labels import read_labelled
+from vo_qsel.models.registry import load_model, stored_names, stored_path
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.reading import read_table
 from vo_qsel.tables.writing import write_table
@@ -65,19 +68,34 @@ def test_a_model_without_a_name_selects_but_is_not_kept():
 
 def test_another_package_adds_a_method_by_an_entry_point(tmp_path, monkeypatch, saved):
     (tmp_path / "their_methods.py").write_text(
-        "from sklearn.naive_bayes import GaussianNB\nclass Bayes(GaussianNB):\n    default_inputs = "
-        "'u-g,g-r'\n"
+        """
+from sklearn.naive_bayes import GaussianNB
+
+class Bayes(GaussianNB):
+    default_inputs = "u-g,g-r"
+
+class ArrayBayes(Bayes):
+    def to_arrays(self):
+        return {name: getattr(self, name) for name in ("classes_", "class_prior_", "theta_", "var_")}
+
+    def load_arrays(self, arrays):
+        vars(self).update(arrays)
+"""
     )
     (info := tmp_path / "their_methods-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: their-methods\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(
         "[vo_qsel.methods]\nbayes = their_methods:Bayes\nbroken = their_methods:Gone\n"
+        "arrays = their_methods:ArrayBayes\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     run("train", saved(labelled_table()), "--method", "bayes", "--set", "var_smoothing=1e-6")
     model = load_model("bayes")
     assert (model.record.inputs, model.estimator.var_smoothing) == (["psf_u-psf_g", "psf_g-psf_r"], 1e-6)
     assert accuracy(vo_qsel.classify(labelled_table(seed=1), model=model)) > 0.9
+    kept = vo_qsel.train(labelled_table(), "arrays", name="arrays")
+    assert b"estimator/theta_.npy" in stored_path("arrays").read_bytes()
+    np.testing.assert_array_equal(load_model("arrays").estimator.theta_, kept.estimator.theta_)
     assert "'broken' (their_methods:Gone) cannot be loaded" in run(
         "train", "x.csv", "--method", "broken", fails=True
     )
@@ -89,6 +107,27 @@ def test_recorded_scores_come_from_rows_kept_out_of_the_fit():
         record = vo_qsel.train(pa.table(noise), settings={"n_neighbors": 1}, folds=folds).record
         assert record.scores["accuracy"][0] == pytest.approx(0.5, abs=0.1)
     assert "10-fold" in record.check
+
+
+def test_an_object_that_is_in_the_table_twice_does_not_test_itself():
+    noise = pa.table(labelled_columns(900) | {"class": np.random.default_rng(0).choice(["QSO", "STAR"], 900)})
+    record = vo_qsel.train(pa.concat_tables([noise, noise]), settings={"n_neighbors": 1}).record
+    assert record.scores["accuracy"][0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_placeholder_is_not_trained_on_as_a_magnitude():
+    columns = labelled_columns()
+    columns["psfMag_u"][:3] = 99, 99.99, 1500
+    record = vo_qsel.train(pa.table(columns), check=False).record
+    assert "3 of 300 rows were left out: they lack one of psf_u-psf_g." in record.notes
+    assert record.ranges[0][1] < 2
+
+
+@pytest.mark.parametrize(("n_hidden", "method"), [(0, "ann-7-1"), (3, "ann-7-2-1")])
+def test_one_of_our_estimators_is_kept_as_its_method(n_hidden, method):
+    model = vo_qsel.train(radio_table(80), NetworkClassifier(n_hidden, n_splits=1), name="m", check=False)
+    assert load_model("m").record.method == method
+    np.testing.assert_array_equal(load_model("m").estimator.weights, model.estimator.fitted_.weights)
 
 
 def test_the_version_follows_the_data_settings_and_seed_but_not_the_name():
@@ -128,6 +167,8 @@ def test_the_networks_take_the_seven_inputs_or_say_which_they_lack():
         (None, ["--set", "n_neighbors=999"], "n_neighbors is 999, but there are only 300"),
         (None, ["--set", "n_neighbors=2.5"], "must be a whole number"),
         (None, ["--method", "svm", "--set", "gamma=-1"], "gamma is -1; it must be a number above 0"),
+        (None, ["--method", "svm", "--set", "calibrate=no"], "calibrate is 'no'; it must be true or false"),
+        (None, ["--folds", "3", "--no-check"], "Give only one"),
         (None, ["--against", "dwarf"], "No row has the class 'DWARF'"),
         (None, ["--folds", "500"], "2 to 100 folds"),
         (None, ["--name", "sky"], "built-in model"),
@@ -174,6 +215,14 @@ def test_another_kind_of_magnitude_is_refused(trained_on, given, message, saved,
     )
     assert message in output
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_trained_model_flags_noise_in_the_bands_that_it_reads_and_what_sdss_disowns():
+    others = {"psfMagErr_u": [0.03, 25.0, 0.03], "clean": [1, 1, 0]}
+    sources = read_labelled(pa.table(labelled_columns(3) | others)).sources
+    with_u, without_u = (vo_qsel.train(labelled_table(), inputs=each) for each in ("colours", "g-r,r"))
+    assert with_u.score(sources).flags.tolist() == [0, Flag.BAD_PHOTOMETRY, Flag.BAD_PHOTOMETRY]
+    assert without_u.score(sources).flags.tolist() == [0, 0, Flag.BAD_PHOTOMETRY]
 
 
 @pytest.mark.filterwarnings("ignore:2 of 2 rows are flagged")

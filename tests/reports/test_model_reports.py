@@ -8,8 +8,8 @@ import pytest
 
 from tests.models.samples import labelled_columns, labelled_table, radio_table, run
 from vo_qsel.models.evaluation import evaluate
-from vo_qsel.models.gao2008 import principal_components
 from vo_qsel.models.labels import read_labelled
+from vo_qsel.models.papers import principal_components
 from vo_qsel.models.training import train
 from vo_qsel.tables.writing import write_table
 

@@ -33,7 +33,7 @@ _label_options = _options(
         "quasar_labels",
         metavar="LABEL",
         multiple=True,
-        help="A label that means a quasar, besides QSO, quasar, 1 and true. Repeatable.",
+        help="A label that means a quasar, where that is not plain from the word or from 1 against 0. Repeatable.",
     ),
     column_option,
     click.option(
@@ -233,9 +233,8 @@ def reproduce(
 ) -> None:
     """Run a paper's experiments on a labelled table or, with no FILE, on the archives."""
     from vo_qsel.models.archive_sample import fetch_paper_sample
-    from vo_qsel.models.carballo2004 import reproduce_carballo
-    from vo_qsel.models.gao2008 import reproduce_gao
     from vo_qsel.models.labels import read_labelled
+    from vo_qsel.models.papers import reproduce_carballo, reproduce_gao
     from vo_qsel.reports import carballo2004, gao2008
     from vo_qsel.reports.page import check_page_path
 
@@ -243,19 +242,19 @@ def reproduce(
         check_page_path(output)
     if paper == "gao2008" and inputs:
         raise InputError("gao2008 runs every input pattern that the table can fill. Leave out --inputs.")
+    if file and (archive_rows or catalogs):
+        raise InputError("--archive-rows and --catalog concern the archives. Leave out them or FILE.")
     with progress_bars() as progress:
         if file:
             labelled = read_labelled(file, **reading)
         else:
             labelled = fetch_paper_sample(paper, inputs, archive_rows, catalogs, progress, **reading)
         if paper == "gao2008":
-            title, blocks = (
-                gao2008.TITLE,
-                gao2008.gao_report(reproduce_gao(labelled, svm_rows, seed, progress)),
-            )
+            title = gao2008.TITLE
+            blocks = gao2008.gao_report(reproduce_gao(labelled, svm_rows, seed, progress))
         else:
-            results = reproduce_carballo(labelled, inputs, seed, progress)
-            title, blocks = carballo2004.TITLE, carballo2004.carballo_report(results)
+            title = carballo2004.TITLE
+            blocks = carballo2004.carballo_report(reproduce_carballo(labelled, inputs, seed, progress))
     _show(blocks, title, output)
 
 

@@ -4,20 +4,20 @@ The two kinds err in different places, so together they beat either. Rows may la
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations, pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from numpy.typing import NDArray
 
 from vo_qsel.models.ensemble_trees import BoostedTrees
-from vo_qsel.models.network import Floats, Network
+from vo_qsel.models.fitted import Arrays, Floats, Settings, checked, logistic, whole_number
+from vo_qsel.models.network import Network
 from vo_qsel.models.network_fitting import Examples, fit_network
 from vo_qsel.models.sky_features import POSSIBLE_MAG, typical_error
 from vo_qsel.parallel import over_rows
+from vo_qsel.progress import Progress
 
 _OPTICAL = re.compile(r"(dered_)?(psf|model)_[ugriz]")
 _INFRARED = re.compile(r"\w+_mag")
@@ -35,135 +35,140 @@ _TREES_SHARE = 0.25
 _CHUNK_ROWS = 16_384
 
 
-class EnsembleClassifier(ClassifierMixin, BaseEstimator):
-    """A two-class classifier that derives colours from magnitudes and uses errors and extra bands."""
+class Features(NamedTuple):
+    """What the members see of the inputs. Inputs are (rows, inputs), and features (features, rows)."""
 
-    default_inputs = "magnitudes"
-    optional_inputs = ("errors", "j_mag", "h_mag", "k_mag", "w1_mag", "w2_mag", "first_peak")
+    input_names: NDArray[np.str_]
+    centre: Floats
+    spread: Floats
 
-    def __init__(
-        self, n_networks: int = 8, n_trees: int = 400, epochs: int = 40, random_state: int = 0
-    ) -> None:
-        self.n_networks = n_networks
-        self.n_trees = n_trees
-        self.epochs = epochs
-        self.random_state = random_state
-
-    def fit(self, X: ArrayLike, y: ArrayLike, input_names: Sequence[str] | None = None) -> Self:
-        """NaN is missing. The names say which columns are magnitudes; without them none is taken for one."""
-        for name in ("n_networks", "n_trees", "epochs"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
-                raise ValueError(f"{name} must be a whole number, at least 1, not {value!r}")
-        values = np.asarray(X, np.float64)
-        self.classes_, label = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
-            raise ValueError(f"the ensemble needs two classes, not {len(self.classes_)}")
-        self.n_features_in_ = values.shape[1]
-        self.input_names_ = np.array([""] * values.shape[1] if input_names is None else input_names)
-        rng = np.random.default_rng(self.random_state)
-
-        features = self._features(values)
-        low, self.centre_, high = np.transpose([
+    @classmethod
+    def of(cls, values: Floats, input_names: NDArray[np.str_]) -> "Features":
+        low, centre, high = np.transpose([
             np.percentile(known, [25, 50, 75]) if len(known := row[~np.isnan(row)]) else np.zeros(3)
-            for row in features
+            for row in _derived(values, input_names)
         ])  # fmt: skip
-        self.spread_ = np.where(high > low, (high - low) / 2, 1)
-        hidden = self._features(self._partly_hidden(values, rng))
-        self.trees_ = BoostedTrees.fit(hidden.T, label, self.n_trees, self.random_state)
-        self.networks_ = [self._fit_network(values, label, rng) for _ in range(self.n_networks)]
-        return self
+        return cls(input_names, centre, np.where(high > low, (high - low) / 2, 1))
 
-    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The log odds of the second class."""
-        check_is_fitted(self)
-        values = np.asarray(X, np.float64)
-
-        def log_odds(rows: slice) -> NDArray[np.float64]:
-            features = self._features(values[rows])
-            inputs = self._network_inputs(features)
-            networks = sum(np.diff(network(inputs), axis=0)[0] for network in self.networks_)
-            trees = self.trees_.log_odds(features.T)
-            return _TREES_SHARE * trees + (1 - _TREES_SHARE) * networks / len(self.networks_)
-
-        return np.concatenate(over_rows(log_odds, len(values), _CHUNK_ROWS))
-
-    def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        second = 0.5 + 0.5 * np.tanh(0.5 * self.decision_function(X))
-        return np.c_[1 - second, second]
-
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        return self.classes_[(self.decision_function(X) > 0).astype(int)]
-
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        arrays = {name: getattr(self, f"{name}_") for name in ("classes", "input_names", "centre", "spread")}
-        for index, network in enumerate(self.networks_):
-            arrays |= {f"network_{index}_{name}": array for name, array in network.to_arrays().items()}
-        return arrays | {f"trees_{name}": array for name, array in self.trees_._asdict().items()}
-
-    def load_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self.classes_, self.input_names_ = arrays["classes"], arrays["input_names"]
-        self.centre_, self.spread_ = arrays["centre"], arrays["spread"]
-        self.n_features_in_ = len(self.input_names_)
-        features = self._features(np.ones((1, self.n_features_in_)))
-        self.trees_ = BoostedTrees.checked(_under(arrays, "trees_"), len(features))
-        self.networks_ = [
-            Network.from_arrays(_under(arrays, f"network_{k}_")) for k in range(self.n_networks)
-        ]
-        self.decision_function(np.ones((1, self.n_features_in_)))  # raises if the shapes disagree
-
-    def _columns(self, *patterns: re.Pattern[str]) -> list[int]:
-        return [k for k, name in enumerate(self.input_names_) if any(p.fullmatch(name) for p in patterns)]
-
-    def _features(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """(features, rows): the inputs, with errors and fluxes in the logarithm, and then colours."""
-        if values.shape[1:] != (self.n_features_in_,):
-            raise ValueError(f"the ensemble takes {self.n_features_in_} inputs, not shape {values.shape}")
-        columns = np.where(np.isfinite(values), values, np.nan).T.copy()
-        positive = self._columns(_ERROR, _RADIO_FLUX)
-        columns[positive] = np.log(np.where(columns[positive] > 0, columns[positive], np.nan))
-        optical, infrared = self._columns(_OPTICAL), self._columns(_INFRARED)
-        pairs = [
-            *combinations(optical, 2),
-            *pairwise(infrared),
-            *((a, b) for a in optical[-2:] for b in infrared),
-        ]
-        features = [columns, *(columns[blue] - columns[red] for blue, red in pairs)]
-        if len(optical) == len(errors := self._columns(_ERROR)) == 5:
-            # An error that is unusual for its magnitude betrays a blend or a bad fit.
-            features.append(columns[errors] - np.log(typical_error(columns[optical].clip(*POSSIBLE_MAG))))
-        return np.vstack(features)
-
-    def _network_inputs(self, features: NDArray[np.float64]) -> Floats:
-        scaled = np.arcsinh(((features - self.centre_[:, None]) / self.spread_[:, None]).clip(-1e3, 1e3))
+    def for_networks(self, derived: Floats) -> NDArray[np.float32]:
+        """The features on one scale, and then whether each input is missing."""
+        scaled = np.arcsinh(((derived - self.centre[:, None]) / self.spread[:, None]).clip(-1e3, 1e3))
         missing = np.isnan(scaled)
-        return np.vstack([np.where(missing, 0, scaled), missing[: self.n_features_in_]], dtype=np.float32)
-
-    def _partly_hidden(self, values: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
-        values = values.copy()
-        for columns in (self._columns(_ERROR), self._columns(_INFRARED, _RADIO_FLUX)):
-            values[np.ix_(rng.random(len(values)) < _HIDDEN_SHARE, np.array(columns, np.intp))] = np.nan
-        return values
-
-    def _fit_network(
-        self, values: NDArray[np.float64], label: NDArray[np.intp], rng: np.random.Generator
-    ) -> Network:
-        batch_rows = int(np.clip(len(values) // 16, 32, 512))
-        steps = np.clip(self.epochs * len(values) / batch_rows, *_STEPS)
-        n_rows = min(len(values), int(steps * batch_rows / self.epochs))
-        targets = np.eye(2, dtype=np.float32)[label]
-
-        def draw_epoch() -> Examples:
-            rows = rng.choice(len(values), n_rows, replace=False)
-            inputs = self._network_inputs(self._features(self._partly_hidden(values[rows], rng)))
-            inputs[: len(self.centre_)] += _JITTER * rng.standard_normal(
-                (len(self.centre_), n_rows), np.float32
-            )
-            return Examples(np.ascontiguousarray(inputs.T), targets[rows])
-
-        widths = (len(self.centre_) + self.n_features_in_, *_HIDDEN, 2)
-        epochs = round(steps * batch_rows / n_rows)
-        return fit_network(draw_epoch, widths, rng, epochs=epochs, batch_rows=batch_rows, decay=0.3)
+        return np.vstack([np.where(missing, 0, scaled), missing[: len(self.input_names)]], dtype=np.float32)
 
 
-def _under(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:
+class Ensemble(NamedTuple):
+    features: Features
+    trees: BoostedTrees
+    networks: list[Network]
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.features.input_names)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, settings: Settings) -> "Ensemble":
+        names = arrays["input_names"]
+        one_row = np.ones((1, len(names)))
+        n_features = len(_derived(one_row, names))
+        n_networks = whole_number(settings, "n_networks", 1)
+        ensemble = cls(
+            Features(names, checked(arrays, "centre", n_features), checked(arrays, "spread", n_features)),
+            BoostedTrees.checked(_under(arrays, "trees_"), n_features),
+            [Network.from_arrays(_under(arrays, f"network_{k}_")) for k in range(n_networks)],
+        )
+        ensemble.log_odds(one_row)  # Raises if a network's shape is wrong.
+        return ensemble
+
+    def to_arrays(self) -> Arrays:
+        arrays: dict[str, Any] = self.features._asdict()
+        for index, network in enumerate(self.networks):
+            arrays |= {f"network_{index}_{name}": array for name, array in network.to_arrays().items()}
+        return arrays | {f"trees_{name}": array for name, array in self.trees._asdict().items()}
+
+    def log_odds(self, values: Floats) -> Floats:
+        def of_chunk(rows: slice) -> Floats:
+            derived = _derived(values[rows], self.features.input_names)
+            inputs = self.features.for_networks(derived)
+            networks = sum(np.diff(network(inputs), axis=0)[0] for network in self.networks)
+            trees = self.trees.log_odds(derived.T)
+            return _TREES_SHARE * trees + (1 - _TREES_SHARE) * networks / len(self.networks)
+
+        return np.concatenate(over_rows(of_chunk, len(values), _CHUNK_ROWS))
+
+    def assess(self, values: Floats) -> dict[str, NDArray[Any]]:
+        return {"p_qso": logistic(self.log_odds(values))}
+
+
+def fit_ensemble(
+    values: Floats,
+    is_quasar: NDArray[np.bool_],
+    input_names: Sequence[str],
+    seed: int,
+    progress: Progress,
+    *,
+    n_networks: int,
+    n_trees: int,
+    epochs: int,
+) -> Ensemble:
+    rng, label = np.random.default_rng(seed), is_quasar.astype(np.intp)
+    features = Features.of(values, np.array(input_names))
+    derived = _derived(_partly_hidden(values, features.input_names, rng), features.input_names)
+    trees, networks = BoostedTrees.fit(derived.T, label, n_trees, seed), []
+    for _ in range(n_networks):
+        networks.append(_fit_network(features, values, label, epochs, rng))
+        progress("Fitting networks", len(networks), n_networks)
+    return Ensemble(features, trees, networks)
+
+
+def _fit_network(
+    features: Features, values: Floats, label: NDArray[np.intp], epochs: int, rng: np.random.Generator
+) -> Network:
+    names, n_features = features.input_names, len(features.centre)
+    batch_rows = int(np.clip(len(values) // 16, 32, 512))
+    steps = np.clip(epochs * len(values) / batch_rows, *_STEPS)
+    n_rows = min(len(values), int(steps * batch_rows / epochs))
+    targets = np.eye(2, dtype=np.float32)[label]
+
+    def draw_epoch() -> Examples:
+        rows = rng.choice(len(values), n_rows, replace=False)
+        inputs = features.for_networks(_derived(_partly_hidden(values[rows], names, rng), names))
+        inputs[:n_features] += _JITTER * rng.standard_normal((n_features, n_rows), np.float32)
+        return Examples(np.ascontiguousarray(inputs.T), targets[rows])
+
+    widths = (n_features + len(names), *_HIDDEN, 2)
+    n_draws = round(steps * batch_rows / n_rows)
+    return fit_network(draw_epoch, widths, rng, epochs=n_draws, batch_rows=batch_rows, decay=0.3)
+
+
+def _columns(names: NDArray[np.str_], *patterns: re.Pattern[str]) -> list[int]:
+    return [k for k, name in enumerate(names) if any(pattern.fullmatch(name) for pattern in patterns)]
+
+
+def _derived(values: Floats, names: NDArray[np.str_]) -> Floats:
+    """(features, rows): the inputs, with errors and fluxes in the logarithm, and then colours."""
+    columns = values.T.copy()
+    positive = _columns(names, _ERROR, _RADIO_FLUX)
+    columns[positive] = np.log(np.where(columns[positive] > 0, columns[positive], np.nan))
+    optical, infrared = _columns(names, _OPTICAL), _columns(names, _INFRARED)
+    pairs = [
+        *combinations(optical, 2),
+        *pairwise(infrared),
+        *((a, b) for a in optical[-2:] for b in infrared),
+    ]
+    features = [columns, *(columns[blue] - columns[red] for blue, red in pairs)]
+    if len(optical) == len(errors := _columns(names, _ERROR)) == 5:
+        # An error that is unusual for its magnitude betrays a blend or a bad fit.
+        features.append(columns[errors] - np.log(typical_error(columns[optical].clip(*POSSIBLE_MAG))))
+    return np.vstack(features)
+
+
+def _partly_hidden(values: Floats, names: NDArray[np.str_], rng: np.random.Generator) -> Floats:
+    values = values.copy()
+    for columns in (_columns(names, _ERROR), _columns(names, _INFRARED, _RADIO_FLUX)):
+        values[np.ix_(rng.random(len(values)) < _HIDDEN_SHARE, np.array(columns, np.intp))] = np.nan
+    return values
+
+
+def _under(arrays: Arrays, prefix: str) -> dict[str, NDArray[Any]]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

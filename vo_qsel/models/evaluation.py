@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.models.fitting import check_in_words, held_out, make_sample, require_both_classes
+from vo_qsel.models.fitting import check_in_words, held_out, make_sample, prepared, require_both_classes
 from vo_qsel.models.inputs import in_words
 from vo_qsel.models.interface import Model
 from vo_qsel.models.labels import Labelled
 from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.models.trained import TrainedModel
-from vo_qsel.models.training import prepared
 from vo_qsel.progress import Progress, silent
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.names import unique_names
@@ -63,9 +62,8 @@ def evaluate(
             notes.append(f"Warning: {name} was trained on {seen:,} of these rows, which flatters it.")
         if model.name == DEFAULT_MODEL:
             notes.append(
-                f"{name} gives probabilities for the sky's mix of classes, not this table's, so "
-                "compare it by "
-                "efficiency at a given completeness. It was fitted to SDSS spectra, which may include these."
+                f"{name} gives probabilities for the sky's mix of classes, not this table's, so compare it "
+                "by efficiency at a given completeness. It was fitted to SDSS spectra, which may include these."
             )
     for name, method in zip(names[len(models) :], methods, strict=True):
         estimator = prepared(method, {}, seed)

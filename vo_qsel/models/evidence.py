@@ -13,13 +13,27 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vo_qsel.models.evidence_gaia import ln_astrometry
-from vo_qsel.models.evidence_infrared import INFRARED_BANDS, InfraredColours, read_infrared
+from vo_qsel.models.evidence_infrared import (
+    INFRARED_BANDS,
+    POSSIBLE_INFRARED_MAG,
+    InfraredColours,
+    read_infrared,
+)
 from vo_qsel.models.network import Floats, ordered_sum, softmax
 from vo_qsel.tables.arrays import floats
 
 SURVEYS = ("twomass", "wise", "first", "gaia")
 
 FIRST_LIMIT_MJY = 1.0
+_MEASUREMENTS = {
+    "first": {"first_peak": (FIRST_LIMIT_MJY / 2, np.inf)},
+    "gaia": {"parallax": (-np.inf, np.inf), "pmra": (-np.inf, np.inf)},
+    **{
+        survey: {f"{band}_{kind}": POSSIBLE_INFRARED_MAG for band in bands for kind in ("mag", "limit")}
+        for survey, bands in INFRARED_BANDS.items()
+    },
+}
+"""The columns that show a counterpart, and the values that the survey can have measured."""
 _GALAXY_PSF_MINUS_MODEL = 1.0
 _POINT_SOURCE_LISTS = 0.75
 """The assumed chance that PSF magnitudes with no morphology come from a list of point sources only."""
@@ -125,14 +139,12 @@ class Evidence:
 
 def _status(survey: str, sources: pa.Table) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which rows have a counterpart, and which were looked for in vain. Empty cells alone say neither."""
-    measurements = {"first": ["first_peak"], "gaia": ["parallax", "pmra"]}.get(survey) or [
-        f"{band}_{kind}" for band in INFRARED_BANDS[survey] for kind in ("mag", "limit")
-    ]
     names = sources.schema.names
     matched, not_detected = np.zeros((2, len(sources)), bool)
-    for name in measurements:
+    for name, (least, most) in _MEASUREMENTS[survey].items():
         if name in names:
-            matched |= np.isfinite(floats(sources, name, np.float32))
+            values = floats(sources, name, np.float32)
+            matched |= (values >= least) & (values <= most)
     if f"{survey}_status" in names:
         status = sources[f"{survey}_status"].cast(pa.string())
         not_detected = pc.equal(status, "not_detected").fill_null(False).to_numpy()

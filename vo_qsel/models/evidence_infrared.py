@@ -17,7 +17,7 @@ INFRARED_BANDS = {"twomass": ("j", "h", "k"), "wise": ("w1", "w2")}
 DEGREES_OF_FREEDOM = 5
 """Of Student's t, whose tails allow for blends and for variation between the surveys' epochs."""
 TYPICAL_ERROR_MAG = {"twomass": 0.1, "wise": 0.04}
-_POSSIBLE_MAG = (-5, 25)
+POSSIBLE_INFRARED_MAG = (-5, 25)
 _STRAY_DENSITY_PER_BAND = 0.05
 """Measurements that fit no class at all are taken for mistakes, and decide nothing."""
 
@@ -37,7 +37,7 @@ def read_infrared(survey: str, sources: pa.Table, rows: NDArray[np.intp]) -> Inf
         for kind in ("mag", "err", "limit")
     )
     for values in (mag, limit):
-        values[(values < _POSSIBLE_MAG[0]) | (values > _POSSIBLE_MAG[1])] = np.nan
+        values[(values < POSSIBLE_INFRARED_MAG[0]) | (values > POSSIBLE_INFRARED_MAG[1])] = np.nan
     mag[err > 1] = np.nan
     return Infrared(mag, np.fmax(err.clip(0, 1) ** 2 - TYPICAL_ERROR_MAG[survey] ** 2, 0), limit)
 

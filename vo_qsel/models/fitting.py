@@ -1,13 +1,15 @@
-"""From labelled rows to a fitted estimator, and to predictions for rows kept out of the fit."""
+"""From labelled rows to a fitted estimator, and to predictions for rows kept out of the fit.
+
+scikit-learn is imported only where something is fitted, so that evaluating a kept model starts quickly.
+"""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
 
 from vo_qsel.errors import InputError, ModelError
 from vo_qsel.models.folds import stratified_folds
@@ -20,7 +22,9 @@ from vo_qsel.models.inputs import (
     resolve_inputs,
 )
 from vo_qsel.models.labels import Labelled, listed
-from vo_qsel.models.trained import p_quasar
+from vo_qsel.models.methods import apply_settings, new_estimator
+from vo_qsel.models.photometry import optical
+from vo_qsel.models.trained import fingerprints, p_quasar
 from vo_qsel.parallel import in_threads
 from vo_qsel.progress import Progress, silent
 
@@ -37,8 +41,8 @@ class Sample:
     optional_inputs: tuple[str, ...]
     values: NDArray[np.float64]
     complete: NDArray[np.bool_]
-    offered_classes: NDArray[np.str_]
-    """Which of the rows offered are in the sample, and the classes of them all."""
+    """Which of the rows offered are in the sample."""
+    offered: Labelled
 
 
 class HeldOut(NamedTuple):
@@ -56,11 +60,10 @@ def require_both_classes(labelled: Labelled, least: int = MIN_CLASS_ROWS) -> Non
     quasars = int(labelled.is_quasar.sum())
     fewest = min(quasars, len(labelled.classes) - quasars)
     if fewest < least:
-        fault = "only one class" if not fewest and len(labelled.classes) else "too few rows"
+        fault = "is only one class" if not fewest and len(labelled.classes) else "are too few rows"
         raise InputError(
-            f"There {'is' if 'one' in fault else 'are'} {fault} in {labelled.origin}: at least {least} "
-            "quasars and "
-            f"{least} other objects are needed, and the usable rows are: {listed(labelled.counts)}. "
+            f"There {fault} in {labelled.origin}: at least {least} quasars and {least} other objects "
+            f"are needed, and the usable rows are: {listed(labelled.counts)}. "
             + " ".join(labelled.notes)
             + ("" if quasars else " If quasars have another label, give --quasar LABEL.")
         )
@@ -83,22 +86,16 @@ def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] 
         name for name, column in zip(required, values.T, strict=True) if np.isnan(column).any()
     )
     complete = np.isnan(values).sum(axis=1) == 0
-    offered_classes = labelled.classes
-    labelled = labelled.keeping(complete, f"they lack one of {lacking}")
-    require_both_classes(labelled)
-    offered = [
+    kept = labelled.keeping(complete, f"they lack one of {lacking}")
+    require_both_classes(kept)
+    declared = [
         name
-        for declared in getattr(estimator, "optional_inputs", ())
-        for name in (error_columns(required) if declared == "errors" else [declared])
+        for each in getattr(estimator, "optional_inputs", ())
+        for name in (error_columns(required) if each == "errors" else [each])
     ]
-    optional = tuple(name for name in offered if name not in required and _has_values(name, labelled))
+    optional = tuple(name for name in declared if name not in required and _has_values(name, kept))
     return Sample(
-        labelled,
-        required,
-        optional,
-        input_values(required + optional, labelled.sources),
-        complete,
-        offered_classes,
+        kept, required, optional, input_values(required + optional, kept.sources), complete, labelled
     )
 
 
@@ -111,8 +108,7 @@ def _radio_inputs(labelled: Labelled) -> tuple[Labelled, list[str]]:
     if not _has_values("first_peak", labelled):
         raise InputError(
             f"The method's usual inputs need FIRST fluxes, and none were found in {labelled.origin}. "
-            "Name their "
-            "column with --column first_peak=NAME, or choose other inputs, as with --inputs colours."
+            "Name their column with --column first_peak=NAME, or choose other inputs, as with --inputs colours."
         )
     seven = resolve_inputs("fbqs" if _has_values("apm_e", labelled) else "sdss-first", labelled.sources)
     present = [name for name in seven if _has_values(name, labelled)]
@@ -122,10 +118,39 @@ def _radio_inputs(labelled: Labelled) -> tuple[Labelled, list[str]]:
     return labelled, present
 
 
+def prepared(method: Any, settings: Mapping[str, Any], seed: int) -> Any:
+    """An unfitted estimator that gives probabilities, with the user's settings."""
+    from sklearn.base import clone
+
+    if isinstance(method, str):
+        estimator = new_estimator(method.lower())
+    elif hasattr(method, "fit") and hasattr(method, "get_params") and not isinstance(method, type):
+        estimator = clone(method)
+    else:
+        raise InputError(
+            f"{method!r} is neither the name of a method nor an instance of a scikit-learn classifier."
+        )
+    for parameter, value in estimator.get_params().items():
+        if parameter.endswith("random_state") and (value is None or isinstance(method, str)):
+            estimator.set_params(**{parameter: seed})
+    apply_settings(estimator, settings)
+    if hasattr(estimator, "predict_proba"):
+        return estimator
+    if not hasattr(estimator, "decision_function"):
+        raise InputError(
+            f"A {type(estimator).__name__} is not a classifier that gives probabilities or decision values."
+        )
+    from sklearn.calibration import CalibratedClassifierCV
+
+    return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+
+
 def fit(
     estimator: Any, sample: Sample, rows: NDArray[np.bool_] | slice = slice(None), progress: Progress = silent
 ) -> Any:
     """A fitted copy of the estimator. It is told whichever of the extras below its ``fit`` asks for."""
+    from sklearn.base import clone
+
     offered = {
         "input_names": [*sample.inputs, *sample.optional_inputs],
         "classes": sample.labelled.classes[rows],
@@ -137,7 +162,7 @@ def fit(
     fitted = clone(estimator)
     try:
         fitted.fit(sample.values[rows], sample.labelled.is_quasar[rows].astype(int), **extras)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, MemoryError) as error:
         raise ModelError(f"The {type(estimator).__name__} cannot be trained: {error}") from error
     return fitted
 
@@ -151,12 +176,9 @@ def held_out(
     threads: int = 1,
 ) -> HeldOut:
     """Cross-validate in ``n_folds``; with None, train on two thirds of the rows and test on the rest."""
-    if n_folds is not None and not 2 <= n_folds <= min(MAX_FOLDS, len(sample.values)):
-        raise InputError(f"There can be 2 to {min(MAX_FOLDS, len(sample.values))} folds, not {n_folds}.")
+    check_folds(n_folds, sample)
     # Dealt before incomplete rows are dropped, so that a row has the same fold whatever the inputs.
-    folds = stratified_folds(sample.offered_classes, n_folds or 3, np.random.default_rng(seed))[
-        sample.complete
-    ]
+    folds = _deal(sample.offered, n_folds or 3, seed)[sample.complete]
     p_qso = np.full(len(folds), np.nan)
 
     def test(fold: int) -> None:
@@ -168,6 +190,21 @@ def held_out(
     for done, _ in enumerate(in_threads(test, range(n_folds or 1), threads), 1):
         progress(step, done, n_folds or 1)
     return HeldOut(p_qso, folds)
+
+
+def _deal(labelled: Labelled, n_folds: int, seed: int) -> NDArray[np.intp]:
+    """A fold for each row. Rows with the same five magnitudes are one object, which must not test itself."""
+    folds = stratified_folds(labelled.classes, n_folds, np.random.default_rng(seed))
+    mag = optical(labelled.sources, dereddened=False).mag
+    known = np.flatnonzero(~np.isnan(mag).any(axis=1))
+    _, first, inverse = np.unique(fingerprints(mag[known]), return_index=True, return_inverse=True)
+    folds[known] = folds[known[first]][inverse]
+    return folds
+
+
+def check_folds(n_folds: int | None, sample: Sample) -> None:
+    if n_folds is not None and not 2 <= n_folds <= (most := min(MAX_FOLDS, len(sample.values))):
+        raise InputError(f"There can be 2 to {most} folds, not {n_folds}.")
 
 
 def check_in_words(n_folds: int | None) -> str:

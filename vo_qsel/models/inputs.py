@@ -6,13 +6,15 @@ An input is a declared column, or ``a-b``, ``a/b`` or ``log(a)`` of such columns
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.models.photometry import BANDS, optical
+from vo_qsel.models.photometry import BANDS, Optical, optical
+from vo_qsel.models.sky_features import POSSIBLE_MAG, read_magnitudes
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.declared import declared_fields
 
@@ -62,6 +64,7 @@ def columns_of(inputs: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
+@cache
 def _usable_columns() -> list[str]:
     """Numbers that a survey measures. What a spectrum or a model says of a row would give the answer away."""
     return [
@@ -153,16 +156,32 @@ def describe_absence(absent: Sequence[str], sources: pa.Table) -> str:
     return f"{text} If a column is there under another name, give --column {absent[0]}=NAME."
 
 
+def _measured(sources: pa.Table, kind: str) -> Optical:
+    return optical(sources, "psf" if "psf" in kind else "model", kind.startswith("dered"))
+
+
+def reads_noise(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.bool_]:
+    """The rows in which an SDSS magnitude among these inputs has a value, but one that measures nothing."""
+    used = [found.groups() for found in map(_MAGNITUDE.fullmatch, columns_of(inputs)) if found]
+    noisy = np.zeros(len(sources), bool)
+    for kind in {kind for kind, _ in used}:
+        mag, err, *_ = _measured(sources, kind)
+        is_noise = ~read_magnitudes(mag.T, err.T).usable & ~np.isnan(mag.T)
+        noisy |= is_noise[[(kind, band) in used for band in BANDS]].any(axis=0)
+    return noisy
+
+
 def input_values(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.float64]:
-    """The inputs of each row, shaped (row, input), with NaN for what is missing or undefined."""
+    """The inputs of each row, shaped (row, input), with NaN for what is missing, undefined or impossible."""
     magnitudes: dict[str, NDArray[np.float32]] = {}
 
     def column(name: str) -> NDArray[np.floating]:
         if not (found := _MAGNITUDE.fullmatch(name)):
             return floats(sources, name)
         if (kind := found[1]) not in magnitudes:
-            measured = optical(sources, "psf" if "psf" in kind else "model", kind.startswith("dered"))
-            magnitudes[kind] = np.where(measured.uncorrected[:, None], np.nan, measured.mag)
+            mag, _, _, uncorrected = _measured(sources, kind)
+            possible = (mag >= POSSIBLE_MAG[0]) & (mag <= POSSIBLE_MAG[1])
+            magnitudes[kind] = np.where(possible & ~uncorrected[:, None], mag, np.nan)
         return magnitudes[kind][:, BANDS.index(found[2])].astype(np.float64)
 
     values = np.empty((len(sources), len(inputs)))

@@ -1,58 +1,33 @@
 """The kd-tree classifier of Gao et al. (2008, section 4.1): a vote of the nearest training rows."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
-from numba import njit
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from vo_qsel.models.two_classes import Arrays, Floats, TwoClassEstimator, checked
+from vo_qsel.kernels import kernel
+from vo_qsel.models.fitted import Arrays, Floats, Settings, checked, whole_number
 from vo_qsel.parallel import over_rows
 
 FAN = 64
 """Rows in a leaf and children of a node. Six binary splits make a node, so that one pass of vector
 instructions measures the distance to all of its children."""
 FAR = 1e150
+"""The position of the rows and children that pad a block."""
 SPENT = np.iinfo(np.int64).max
+"""The key of a child that was visited, or of a neighbour that is yet to be found."""
 
 
-class KdTreeClassifier(TwoClassEstimator):
-    """``p_qso`` is the share of quasars among the ``n_neighbors`` nearest rows, by Euclidean distance.
+class KdTree:
+    """An exact search by Euclidean distance. Where rows tie for the last place, non-quasars take it."""
 
-    The search is exact. Where rows tie for the last place, those that are not quasars take it.
-    """
-
-    default_inputs: ClassVar[str] = "colours"
-
-    def __init__(self, n_neighbors: int = 11) -> None:
-        self.n_neighbors = n_neighbors
-
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        self._build(*self._training_rows(X, y))
-        return self
-
-    def assess(self, X: ArrayLike) -> dict[str, NDArray[Any]]:
-        """``p_qso``, and ``unfamiliar`` for rows whose neighbours are too far off to speak for them."""
-        votes, radii = self._search(self._rows(X), int(self.n_neighbors))
-        return {"p_qso": votes / self.n_neighbors, "unfamiliar": radii > self.reach_}
-
-    def to_arrays(self) -> Arrays:
-        return {"rows": self.rows_, "is_quasar": self.is_quasar_}
-
-    def load_arrays(self, arrays: Arrays) -> None:
-        rows = checked(arrays, "rows", -1, -1)
-        self._build(rows, checked(arrays, "is_quasar", len(rows)) != 0)
-        self._restored(rows.shape[1])
-
-    def _build(self, rows: Floats, is_quasar: NDArray[np.bool_]) -> None:
-        self._check_counts(n_neighbors=1)
-        if self.n_neighbors > len(rows):
-            raise ValueError(
-                f"n_neighbors is {self.n_neighbors}, but there are only {len(rows)} training rows."
-            )
+    def __init__(self, rows: Floats, is_quasar: NDArray[np.bool_], n_neighbors: int) -> None:
+        if n_neighbors > len(rows):
+            raise ValueError(f"n_neighbors is {n_neighbors}, but there are only {len(rows)} training rows.")
         order = _tree_order(rows, np.arange(len(rows)))
-        self.rows_, self.is_quasar_ = rows[order], is_quasar[order]
-        lows, highs = [self.rows_], [self.rows_]
+        self.rows, self.is_quasar = rows[order], is_quasar[order]
+        self.n_neighbors, self.n_features_in_ = n_neighbors, rows.shape[1]
+        lows, highs = [self.rows], [self.rows]
         while len(lows) == 1 or len(lows[0]) > FAN:
             starts = np.arange(0, len(lows[0]), FAN)
             lows.insert(0, np.minimum.reduceat(lows[0], starts))
@@ -62,21 +37,36 @@ class KdTreeClassifier(TwoClassEstimator):
             np.concatenate(low_blocks),
             np.concatenate([_blocks(level, FAR) for level in highs[:-1]]),
             np.cumsum([0, *map(len, low_blocks)]),
-            _blocks(self.rows_, FAR),
-            _blocks(self.is_quasar_[:, None].astype(np.uint8), 0).reshape(-1, FAN),
+            _blocks(self.rows, FAR),
+            _blocks(self.is_quasar[:, None].astype(np.uint8), 0).reshape(-1, FAN),
         )
-        sample = self.rows_[:: len(rows) // 2000 + 1].copy()
-        _, radii = self._search(sample, min(len(rows), int(self.n_neighbors) + 10))
-        self.reach_ = 2 * float(np.quantile(radii, 0.99))
+        sample = self.rows[:: len(rows) // 2000 + 1].copy()
+        _, radii = self._search(sample, min(len(rows), n_neighbors + 10))
+        self._reach = 2 * float(np.quantile(radii, 0.99))
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, settings: Settings) -> "KdTree":
+        rows = checked(arrays, "rows", -1, -1)
+        is_quasar = checked(arrays, "is_quasar", len(rows)) != 0
+        return cls(rows, is_quasar, whole_number(settings, "n_neighbors", 1))
+
+    def to_arrays(self) -> Arrays:
+        return {"rows": self.rows, "is_quasar": self.is_quasar}
+
+    def assess(self, rows: Floats) -> dict[str, NDArray[Any]]:
+        """``p_qso``, and ``unfamiliar`` for rows whose neighbours are too far off to speak for them."""
+        votes, radii = self._search(rows, self.n_neighbors)
+        return {"p_qso": votes / self.n_neighbors, "unfamiliar": radii > self._reach}
 
     def _search(self, rows: Floats, n_neighbors: int) -> tuple[Floats, Floats]:
         """The quasars among each row's neighbours, and the distance to the last neighbour."""
-        votes, radii = np.empty(len(rows)), np.empty(len(rows))
-        over_rows(
-            lambda part: _vote(rows[part], *self._tree, n_neighbors, votes[part], radii[part]),
-            len(rows),
-            2048,
-        )
+        votes, radii, depth = np.empty(len(rows)), np.empty(len(rows)), len(self._tree[2]) - 1
+
+        def search(part: slice) -> None:
+            room = (np.empty(shape, np.int64) for shape in ((depth, FAN), depth, n_neighbors))
+            _vote(rows[part], *self._tree, np.empty(FAN), *room, votes[part], radii[part])
+
+        over_rows(search, len(rows), 2048)
         return votes, radii
 
 
@@ -99,7 +89,7 @@ def _blocks(values: NDArray[Any], filler: float) -> NDArray[Any]:
     return padded.reshape(-1, FAN, values.shape[1]).transpose(0, 2, 1).copy()
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "contract"})
+@kernel(fastmath={"nnan", "nsz", "contract"})
 def _vote(  # noqa: C901 (a kernel's loops stay in one function, to be compiled together)
     queries: Floats,
     lows: Floats,
@@ -107,22 +97,22 @@ def _vote(  # noqa: C901 (a kernel's loops stay in one function, to be compiled 
     level_starts: NDArray[np.int64],
     leaves: Floats,
     labels: NDArray[np.uint8],
-    n_neighbors: int,
+    squares: Floats,
+    waiting: NDArray[np.int64],
+    path: NDArray[np.int64],
+    best: NDArray[np.int64],
     votes: Floats,
     radii: Floats,
 ) -> None:
     """Visit each node's children nearest first, until the next is further than the last neighbour.
 
     Squared distances are compared by their bits, which sort as they do. The lowest bits are given
-    over to a child's number or a row's label, so that one integer carries both.
+    over to a child's number or a row's label, so that one integer carries both. ``squares``, ``waiting``,
+    ``path`` and ``best`` are room to work in.
     """
-    n_inputs, depth = queries.shape[1], len(level_starts) - 1
+    n_inputs, depth, n_neighbors = queries.shape[1], len(path), len(best)
     fan = leaves.shape[2]  # As a constant, it would have the loops unrolled and not vectorised.
-    squares = np.empty(FAN)
     bits = squares.view(np.int64)
-    waiting = np.empty((depth, FAN), np.int64)
-    path = np.empty(depth, np.int64)
-    best = np.empty(n_neighbors, np.int64)
     for row in range(len(queries)):
         for place in range(n_neighbors):
             best[place] = SPENT

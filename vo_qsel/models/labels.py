@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -47,11 +48,11 @@ class Labelled:
     """Where the rows came from, in words."""
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def is_quasar(self) -> NDArray[np.bool_]:
         return self.classes == QUASAR
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
         return dict(Counter(self.classes.tolist()).most_common())
 
@@ -127,9 +128,8 @@ def _label_place(table: pa.Table, label: str | None, quasar_labels: Sequence[str
 
     named = [at for at, name in enumerate(names) if _LABEL_NAME.fullmatch(re.sub(r"[\W_]", "", name.lower()))]
     worded = [at for at, column in enumerate(table.columns) if QUASAR in map(spelt_label, _distinct(column))]
-    worded = [
-        at for at in worded if "sub" not in names[at].lower()
-    ]  # SDSS's subClass only refines its class.
+    # SDSS's subClass only refines its class.
+    worded = [at for at in worded if "sub" not in names[at].lower()]
     readings = {}
     for place in dict.fromkeys(named + worded):
         try:

@@ -7,17 +7,13 @@ hidden node's weights and bias in turn, then the output node's.
 import numpy as np
 from numba import njit
 
-from vo_qsel.models.two_classes import Floats
+from vo_qsel.models.fitted import Floats
 
 # Marquardt's damping: where it starts, the factor it moves by, and where it ends the fit.
 FIRST_DAMPING, DAMPING_STEP, LAST_DAMPING = 1e-3, 10.0, 1e10
 FLAT_GRADIENT = 1e-7
 
 _kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
-
-
-def n_weights(n_inputs: int, n_hidden: int) -> int:
-    return n_hidden * (n_inputs + 1) + (n_hidden or n_inputs) + 1
 
 
 @_kernel

@@ -18,8 +18,13 @@ METRICS = {
     "weighted_accuracy": "Weighted acc.",
 }
 """The seven measures of Gao et al., and their headings."""
+CLASS_MIX_CAVEAT = (
+    "These hold for objects like these, in this mix of classes. On the sky, quasars are far rarer."
+)
 COMPLETENESS_LEVELS = (0.7, 0.8, 0.9)
 RESAMPLES = 200
+_RESAMPLED_STEPS = 2000
+"""For resampling, neighbouring scores are pooled into about this many."""
 
 
 class Measured(NamedTuple):
@@ -95,9 +100,12 @@ def efficiency_at(
 
     Rows of equal ``p_qso`` enter together, in proportion, so the order of the rows does not matter.
     """
-    _, step = np.unique(-np.round(p_qso, 5), return_inverse=True)
+    _, step = np.unique(-p_qso, return_inverse=True)
     counts = np.bincount(2 * step + is_quasar, minlength=2 * step.max() + 2)
-    rng = np.random.default_rng(0)
+    rng, by_step = np.random.default_rng(0), counts.reshape(-1, 2)
+    pooled = np.add.reduceat(
+        by_step, np.arange(0, len(by_step), len(by_step) // _RESAMPLED_STEPS + 1)
+    ).ravel()
 
     def efficiencies(drawn: NDArray[np.integer]) -> Floats:
         others, quasars = np.append(0, drawn[0::2].cumsum()), np.append(0, drawn[1::2].cumsum())
@@ -106,7 +114,7 @@ def efficiency_at(
         part = _ratio(wanted - quasars[last - 1], quasars[last] - quasars[last - 1])
         return _ratio(wanted, wanted + others[last - 1] + part * (others[last] - others[last - 1]))
 
-    resampled = np.array([efficiencies(rng.poisson(counts)) for _ in range(RESAMPLES)])
+    resampled = np.array([efficiencies(rng.poisson(pooled)) for _ in range(RESAMPLES)])
     return [
         Measured(float(value), _spread(each))
         for value, each in zip(efficiencies(counts), resampled.T, strict=True)

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import LimitError, ModelError, NotFoundError, QselError
-from vo_qsel.models.methods import method_names, new_estimator
+from vo_qsel.models.fitted import checked
+from vo_qsel.models.methods import method_names, new_estimator, restored
 
 FORMAT_NAME, FORMAT_VERSION = "vo-qsel model", 1
 MAX_UNPACKED_BYTES = 2 << 30
@@ -77,6 +78,8 @@ def write_model(path: Path, record: Record, estimator: Any, seen: NDArray[np.uin
         members |= {f"{_STATE}{name}.npy": _packed(array) for name, array in estimator.to_arrays().items()}
     else:
         members[_SKOPS] = _as_skops(estimator, record.method)
+    if not path.parent.is_dir():
+        raise NotFoundError(f"There is no folder {str(path.parent)!r} to write the model in.")
     unfinished = path.with_name(f".{uuid4().hex}.part")
     try:
         with zipfile.ZipFile(unfinished, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -107,9 +110,8 @@ def _as_skops(estimator: Any, method: str) -> bytes:
         skops.io.loads(data, trusted=_trusted_types(method))
     except TypeError as error:
         raise ModelError(
-            f"A {type(estimator).__name__} cannot be stored as arrays and JSON ({error}). Use the "
-            "model without "
-            "a name, or register the class as a method with to_arrays and load_arrays."
+            f"A {type(estimator).__name__} cannot be stored as arrays and JSON ({error}). Use the model "
+            "without a name, or register the class as a method with to_arrays and load_arrays."
         ) from error
     return data
 
@@ -133,8 +135,7 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, Record]]:
             if (version := stated.pop("version")) > FORMAT_VERSION:
                 raise ModelError(
                     f"The model file {str(path)!r} has format version {version}, and this vo-qsel "
-                    "reads up to "
-                    f"{FORMAT_VERSION}. Upgrade vo-qsel to use it."
+                    f"reads up to {FORMAT_VERSION}. Upgrade vo-qsel to use it."
                 )
             yield archive, Record(**stated)
     except (QselError, PermissionError):
@@ -167,16 +168,11 @@ def read_parts(path: Path) -> tuple[Record, Any, NDArray[np.uint64]]:
 
             estimator = skops.io.loads(archive.read(_SKOPS), trusted=_trusted_types(record.method))
         else:
-            estimator = new_estimator(record.method).set_params(**record.settings)
             names = [name for name in archive.namelist() if name.startswith(_STATE)]
-            estimator.load_arrays(
-                {name.removeprefix(_STATE).removesuffix(".npy"): array(name) for name in names}
-            )
+            arrays = {name.removeprefix(_STATE).removesuffix(".npy"): array(name) for name in names}
+            estimator = restored(record.method, record.settings, arrays)
         n_inputs = len(record.inputs) + len(record.optional_inputs)
-        ranges_shape = np.array(record.ranges, float).shape
-        if getattr(estimator, "n_features_in_", n_inputs) != n_inputs or ranges_shape != (
-            len(record.inputs),
-            2,
-        ):
+        if getattr(estimator, "n_features_in_", n_inputs) != n_inputs:
             raise ValueError("its inputs do not fit its estimator")
+        checked({"ranges": np.array(record.ranges)}, "ranges", len(record.inputs), 2)
         return record, estimator, array(_SEEN)

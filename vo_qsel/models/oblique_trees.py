@@ -1,14 +1,15 @@
 """Voting oblique decision trees, after the OC1 classifier that Carballo et al. (2004) compare with."""
 
-from typing import Any, ClassVar, Self
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from vo_qsel.kernels import kernel
+from vo_qsel.models.fitted import Arrays, Floats, Settings, UnitRange, checked
 from vo_qsel.models.folds import stratified_folds
-from vo_qsel.models.two_classes import Arrays, Floats, TwoClassEstimator, checked, unit_range
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 
 Flags = NDArray[np.bool_]
 
@@ -20,61 +21,61 @@ PRUNING_PARTS = 5
 """One row in this many is kept back from each tree, to prune it."""
 
 
-class ObliqueTreesClassifier(TwoClassEstimator):
-    """Trees that split on planes at any angle, found by randomised hill climbing and then pruned.
+class ObliqueTrees(NamedTuple):
+    """The nodes of every tree, each after its children."""
 
-    Each tree's vote is weighted by the purity of its leaf: it is (quasars + 1) / (rows + 2) there.
-    """
+    scale: UnitRange
+    roots: NDArray[np.int64]
+    planes: Floats
+    children: NDArray[np.int64]
+    """Those below and above the plane; -1 in a leaf."""
+    votes: Floats
+    """(quasars + 1) / (rows + 2), so that a pure leaf of few rows counts for less."""
 
-    default_inputs: ClassVar[str] = "radio"
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.scale.centre)
 
-    def __init__(
-        self, n_trees: int = 10, n_restarts: int = 2, n_jumps: int = 5, random_state: int = 0
-    ) -> None:
-        self.n_trees = n_trees
-        self.n_restarts = n_restarts
-        self.n_jumps = n_jumps
-        self.random_state = random_state
-
-    def fit(self, X: ArrayLike, y: ArrayLike, progress: Progress = silent) -> Self:
-        rows, is_quasar = self._training_rows(X, y)
-        self._check_counts(n_trees=1, n_restarts=0, n_jumps=0)
-        self.centre_, self.half_range_ = unit_range(rows)
-        grower = _Grower(self._inputs(rows), is_quasar, self.n_restarts, self.n_jumps, self.random_state)
-        roots = []
-        for _ in range(self.n_trees):
-            roots.append(grower.add_tree())
-            progress("Growing trees", len(roots), self.n_trees)
-        self.roots_ = np.array(roots)
-        self.planes_, self.children_, self.votes_ = map(np.array, zip(*grower.nodes, strict=True))
-        return self
-
-    def assess(self, X: ArrayLike) -> dict[str, NDArray[Any]]:
-        inputs = self._inputs(self._rows(X))
-        return {"p_qso": _mean_votes(inputs, self.roots_, self.planes_, self.children_, self.votes_)}
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, _: Settings) -> "ObliqueTrees":
+        scale, votes = UnitRange.from_arrays(arrays), checked(arrays, "votes", -1)
+        n_nodes = len(votes)
+        planes = checked(arrays, "planes", n_nodes, len(scale.centre) + 1)
+        children = checked(arrays, "children", n_nodes, 2).astype(np.int64)
+        roots = checked(arrays, "roots", -1).astype(np.int64)
+        is_leaf = (children == -1).all(axis=1)
+        follows_children = ((children >= 0) & (children < np.arange(n_nodes)[:, None])).all(axis=1)
+        if not ((is_leaf | follows_children).all() and 0 <= roots.min() <= roots.max() < n_nodes):
+            raise ValueError("its nodes do not form trees")
+        return cls(scale, roots, planes, children, votes)
 
     def to_arrays(self) -> Arrays:
-        names = ("centre", "half_range", "roots", "planes", "children", "votes")
-        return {name: getattr(self, f"{name}_") for name in names}
+        return self.scale._asdict() | {name: getattr(self, name) for name in self._fields[1:]}
 
-    def load_arrays(self, arrays: Arrays) -> None:
-        self.centre_ = checked(arrays, "centre", -1)
-        self.half_range_ = checked(arrays, "half_range", len(self.centre_))
-        self.votes_ = checked(arrays, "votes", -1)
-        n_nodes = len(self.votes_)
-        self.planes_ = checked(arrays, "planes", n_nodes, len(self.centre_) + 1)
-        self.children_ = checked(arrays, "children", n_nodes, 2).astype(np.int64)
-        self.roots_ = checked(arrays, "roots", -1).astype(np.int64)
-        is_leaf = (self.children_ == -1).all(axis=1)
-        follows_children = ((self.children_ >= 0) & (self.children_ < np.arange(n_nodes)[:, None])).all(
-            axis=1
-        )
-        if not ((is_leaf | follows_children).all() and 0 <= self.roots_.min() <= self.roots_.max() < n_nodes):
-            raise ValueError("its nodes do not form trees")
-        self._restored(len(self.centre_))
+    def assess(self, rows: Floats) -> dict[str, NDArray[Any]]:
+        p_qso = np.zeros(len(rows))
+        _mean_votes(self.scale.with_ones(rows), self.roots, self.planes, self.children, self.votes, p_qso)
+        return {"p_qso": p_qso}
 
-    def _inputs(self, rows: Floats) -> Floats:
-        return np.column_stack([(rows - self.centre_) / self.half_range_, np.ones(len(rows))])
+
+def grow_trees(
+    rows: Floats,
+    is_quasar: Flags,
+    seed: int,
+    progress: Progress,
+    *,
+    n_trees: int,
+    n_restarts: int,
+    n_jumps: int,
+) -> ObliqueTrees:
+    """Find each plane by randomised hill climbing, and prune each tree on rows that were kept back."""
+    scale, roots = UnitRange.of(rows), []
+    grower = _Grower(scale.with_ones(rows), is_quasar, n_restarts, n_jumps, seed)
+    for _ in range(n_trees):
+        roots.append(grower.add_tree())
+        progress("Growing trees", len(roots), n_trees)
+    planes, children, votes = map(np.array, zip(*grower.nodes, strict=True))
+    return ObliqueTrees(scale, np.array(roots), planes, children, votes)
 
 
 class _Grower:
@@ -116,13 +117,14 @@ class _Grower:
     def _find_plane(self, members: NDArray[np.intp]) -> Floats:
         """The best plane reached from the best split on a single input, or from a random plane."""
         inputs, is_quasar = self.inputs[members], self.is_quasar[members]
-        axes = np.eye(inputs.shape[1])
+        axes, found = np.eye(inputs.shape[1]), np.empty(2)
 
         def slide(plane: Floats, direction: Floats) -> tuple[float, Floats]:
             heights, slopes = inputs @ plane, inputs @ direction
             slopes[np.abs(slopes) < 1e-12] = 1e-12
             crossings = -heights / slopes
-            impurity, step = _best_crossing(crossings, crossings.argsort(), slopes, is_quasar)
+            _best_crossing(crossings, crossings.argsort(), slopes, is_quasar, found)
+            impurity, step = found.tolist()
             moved = plane + step * direction
             return impurity, moved / np.sqrt(moved @ moved + 1e-300)
 
@@ -141,16 +143,16 @@ class _Grower:
                     break
             return impurity, plane
 
-        starts = [min((slide(axis, axes[-1]) for axis in axes[:-1]), key=lambda found: found[0])]
+        starts = [min((slide(axis, axes[-1]) for axis in axes[:-1]), key=itemgetter(0))]
         starts += [slide(self.rng.normal(size=len(axes)), axes[-1]) for _ in range(self.n_restarts)]
-        return min((climb(*start) for start in starts), key=lambda found: found[0])[1]
+        return min((climb(*start) for start in starts), key=itemgetter(0))[1]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _best_crossing(
-    crossings: Floats, order: NDArray[np.intp], slopes: Floats, is_quasar: Flags
-) -> tuple[float, float]:
-    """The least Gini impurity met as a plane moves past the rows one by one, and where it is met."""
+    crossings: Floats, order: NDArray[np.intp], slopes: Floats, is_quasar: Flags, found: Floats
+) -> None:
+    """Find the least Gini impurity met as a plane moves past the rows one by one, and where it is met."""
     n_rows, n_quasars, above, quasars_above = len(order), 0, 0, 0
     for row in range(n_rows):
         n_quasars += is_quasar[row]
@@ -167,14 +169,18 @@ def _best_crossing(
             impurity = n_quasars - quasars_above**2 / above - quasars_below**2 / below
             if impurity < least:
                 least, step = impurity, (crossings[row] + crossings[following]) / 2
-    return least, step
+    found[0], found[1] = least, step
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _mean_votes(
-    inputs: Floats, roots: NDArray[np.int64], planes: Floats, children: NDArray[np.int64], votes: Floats
-) -> Floats:
-    means = np.zeros(len(inputs))
+    inputs: Floats,
+    roots: NDArray[np.int64],
+    planes: Floats,
+    children: NDArray[np.int64],
+    votes: Floats,
+    means: Floats,
+) -> None:
     for row in range(len(inputs)):
         for node in roots:
             while children[node, 0] >= 0:
@@ -183,4 +189,3 @@ def _mean_votes(
                     height += planes[node, axis] * inputs[row, axis]
                 node = children[node, 1 if height > 0 else 0]
             means[row] += votes[node] / len(roots)
-    return means

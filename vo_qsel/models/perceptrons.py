@@ -1,21 +1,62 @@
 """The neural networks of Carballo et al. (2004): 400 fits, of which four are kept."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from vo_qsel.models.fitted import Arrays, Floats, Settings, UnitRange, checked, logistic, whole_number
 from vo_qsel.models.folds import stratified_folds
-from vo_qsel.models.levenberg import fit_network, forward, n_weights
-from vo_qsel.models.two_classes import Arrays, Floats, TwoClassEstimator, checked, unit_range
+from vo_qsel.models.network import ordered_sum
 from vo_qsel.parallel import in_threads
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 
 MAX_IMBALANCE = 0.15
 """Equations 4 and 5: how far the validation error may be from the training error, as a share of it."""
 FAILED_FIT = 1.5
 """A fit whose error is over this many times the least has failed to learn, however balanced it is."""
+
+
+def n_weights(n_inputs: int, n_hidden: int) -> int:
+    return n_hidden * (n_inputs + 1) + (n_hidden or n_inputs) + 1
+
+
+class Committee(NamedTuple):
+    """The networks that were kept, one for each fold."""
+
+    scale: UnitRange
+    weights: Floats
+    """(networks, weights): each hidden node's weights and bias in turn, then the output node's."""
+    n_hidden: int
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.scale.centre)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, settings: Settings) -> "Committee":
+        scale, n_hidden = UnitRange.from_arrays(arrays), whole_number(settings, "n_hidden", 0)
+        shape = whole_number(settings, "n_folds", 2), n_weights(len(scale.centre), n_hidden)
+        return cls(scale, checked(arrays, "weights", *shape), n_hidden)
+
+    def to_arrays(self) -> Arrays:
+        return {**self.scale._asdict(), "weights": self.weights}
+
+    def each_network(self, rows: Floats) -> Floats:
+        """p(Q) by each network, shaped (network, row)."""
+        inputs, answers = self.scale.with_ones(rows).T.copy(), []
+        for weights in self.weights:
+            *hidden, output = np.split(weights[:, None], len(inputs) * np.arange(1, self.n_hidden + 1))
+            signals = [np.tanh(ordered_sum(node * inputs)) for node in hidden]
+            layer = np.array([*signals, inputs[-1]]) if hidden else inputs
+            answers.append(logistic(ordered_sum(output * layer)))
+        return np.array(answers)
+
+    def assess(self, rows: Floats) -> dict[str, NDArray[Any]]:
+        """The mean and standard deviation over the networks, as in the paper's Table 4."""
+        each = self.each_network(rows)
+        return {"p_qso": each.mean(axis=0), "p_qso_sigma": each.std(axis=0, ddof=1)}
 
 
 class Splitting(NamedTuple):
@@ -38,111 +79,81 @@ class Fits(NamedTuple):
     stopped_by_validation: NDArray[np.bool_]
 
 
-class NetworkClassifier(TwoClassEstimator):
-    """One network for each fold, chosen from ``n_splits`` x ``n_starts`` fits. ``p_qso`` is their mean.
+class Search(NamedTuple):
+    """How a committee was found."""
 
-    Attributes
-    ----------
-    fits_, chosen_
-        Every fit, and the (fold, splitting, start) of those kept.
-    folds_, test_p_
-        Each training row's fold, and its p(Q) by the network that never saw that fold.
-    """
+    fits: Fits
+    chosen: list[tuple[int, int, int]]
+    """The (fold, splitting, start) of each network that was kept."""
+    folds: NDArray[np.intp]
+    test_p: Floats
+    """Each training row's p(Q) by the network that never saw its fold."""
 
-    default_inputs: ClassVar[str] = "radio"
 
-    def __init__(
-        self,
-        n_hidden: int = 2,
-        n_folds: int = 4,
-        n_splits: int = 10,
-        n_starts: int = 10,
-        max_fail: int = 20,
-        max_iter: int = 100,
-        random_state: int = 0,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.n_folds = n_folds
-        self.n_splits = n_splits
-        self.n_starts = n_starts
-        self.max_fail = max_fail
-        self.max_iter = max_iter
-        self.random_state = random_state
+def fit_committee(
+    rows: Floats,
+    is_quasar: NDArray[np.bool_],
+    classes: NDArray[Any],
+    seed: int,
+    progress: Progress,
+    *,
+    n_hidden: int,
+    n_folds: int,
+    n_splits: int,
+    n_starts: int,
+    max_fail: int,
+    max_iter: int,
+) -> tuple[Committee, Search]:
+    """Every fold and splitting holds each of the ``classes`` in the same proportion."""
+    from vo_qsel.models.levenberg import fit_network  # With Numba, which scoring does without.
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, progress: Progress = silent
-    ) -> Self:
-        """``classes`` may tell apart the kinds of non-quasar, so that each is spread evenly over folds."""
-        rows, is_quasar = self._training_rows(X, y)
-        self._check_counts(n_hidden=0, n_folds=2, n_splits=1, n_starts=1, max_fail=1, max_iter=1)
-        if len(rows) < 2 * self.n_folds:
-            raise ValueError(f"{len(rows)} samples are too few for {self.n_folds} folds.")
-        shape = (self.n_folds, self.n_splits, self.n_starts)
-        fits = []
-        for fitted in in_threads(self._fit_starts, self.splittings(rows, is_quasar, classes)):
-            fits += fitted
-            progress("Fitting networks", len(fits), int(np.prod(shape)))
-        columns = (np.array(column) for column in zip(*fits, strict=True))
-        self.fits_ = Fits(*(column.reshape(shape + column.shape[1:]) for column in columns))
-        self.chosen_ = [
-            (fold, *choose_fit(self.fits_.mse_train[fold], self.fits_.mse_valid[fold]))
-            for fold in range(self.n_folds)
+    if len(rows) < 2 * n_folds:
+        raise ValueError(f"{len(rows)} samples are too few for {n_folds} folds.")
+    rng, scale, shape = np.random.default_rng(seed), UnitRange.of(rows), (n_folds, n_splits, n_starts)
+    strata = np.unique(classes, return_inverse=True)[1]
+    folds = stratified_folds(strata, n_folds, rng)
+    starts_shape = n_starts, n_weights(rows.shape[1], n_hidden)
+
+    def fit_starts(splitting: Splitting) -> list[tuple[Floats, float, float, int, bool]]:
+        return [
+            fit_network(start, n_hidden, *splitting[:4], max_fail, max_iter) for start in splitting.starts
         ]
-        self.weights_ = np.array([self.fits_.weights[chosen] for chosen in self.chosen_])
-        self.n_iter_ = int(self.fits_.n_iter.max())
-        self.test_p_ = self.each_network(rows)[self.folds_, np.arange(len(rows))]
-        return self
 
-    def splittings(
-        self, rows: Floats, is_quasar: NDArray[np.bool_], classes: ArrayLike | None = None
-    ) -> Iterator[Splitting]:
-        """Scale the rows, deal them into folds, and divide what each fold leaves in the ratio 2:1."""
-        rng = np.random.default_rng(self.random_state)
-        _, strata = np.unique(is_quasar if classes is None else np.asarray(classes), return_inverse=True)
-        self.centre_, self.half_range_ = unit_range(rows)
-        self.folds_ = stratified_folds(strata, self.n_folds, rng)
-        inputs, targets = self._inputs(rows), is_quasar.astype(np.float64)
-        for fold in range(self.n_folds):
-            members = np.flatnonzero(self.folds_ != fold)
-            for _ in range(self.n_splits):
-                thirds = stratified_folds(strata[members], 3, rng)
-                training, valid = members[thirds < 2], members[thirds == 2]
-                yield Splitting(
-                    inputs.take(training, axis=1),
-                    targets[training],
-                    inputs.take(valid, axis=1),
-                    targets[valid],
-                    rng.uniform(-1, 1, (self.n_starts, n_weights(rows.shape[1], self.n_hidden))),
-                )
+    results = []
+    divisions = splittings(scale.with_ones(rows), is_quasar, strata, folds, n_splits, starts_shape, rng)
+    for fitted in in_threads(fit_starts, divisions):
+        results += fitted
+        progress("Fitting networks", len(results), n_folds * n_splits * n_starts)
+    columns = (np.array(column) for column in zip(*results, strict=True))
+    fits = Fits(*(column.reshape(shape + column.shape[1:]) for column in columns))
+    chosen = [(fold, *choose_fit(fits.mse_train[fold], fits.mse_valid[fold])) for fold in range(n_folds)]
+    committee = Committee(scale, np.array([fits.weights[each] for each in chosen]), n_hidden)
+    return committee, Search(fits, chosen, folds, committee.each_network(rows)[folds, np.arange(len(rows))])
 
-    def each_network(self, rows: Floats) -> Floats:
-        """p(Q) by each of the kept networks, shaped (network, row)."""
-        inputs = self._inputs(rows)
-        return np.array([forward(weights, inputs, int(self.n_hidden))[0] for weights in self.weights_])
 
-    def assess(self, X: ArrayLike) -> dict[str, NDArray[Any]]:
-        """The mean and standard deviation over the kept networks, as in the paper's Table 4."""
-        each = self.each_network(self._rows(X))
-        return {"p_qso": each.mean(axis=0), "p_qso_sigma": each.std(axis=0, ddof=1)}
-
-    def to_arrays(self) -> Arrays:
-        return {"centre": self.centre_, "half_range": self.half_range_, "weights": self.weights_}
-
-    def load_arrays(self, arrays: Arrays) -> None:
-        self._check_counts(n_hidden=0, n_folds=2)
-        self.centre_ = checked(arrays, "centre", -1)
-        self.half_range_ = checked(arrays, "half_range", len(self.centre_))
-        self.weights_ = checked(arrays, "weights", self.n_folds, n_weights(len(self.centre_), self.n_hidden))
-        self._restored(len(self.centre_))
-
-    def _inputs(self, rows: Floats) -> Floats:
-        inputs = np.ones((rows.shape[1] + 1, len(rows)))
-        inputs[:-1] = ((rows - self.centre_) / self.half_range_).T
-        return inputs
-
-    def _fit_starts(self, splitting: Splitting) -> list[tuple[Floats, float, float, int, bool]]:
-        limits = int(self.max_fail), int(self.max_iter)
-        return [fit_network(start, int(self.n_hidden), *splitting[:4], *limits) for start in splitting.starts]
+def splittings(
+    scaled: Floats,
+    is_quasar: NDArray[np.bool_],
+    strata: NDArray[Any],
+    folds: NDArray[np.intp],
+    n_splits: int,
+    starts_shape: tuple[int, int],
+    rng: np.random.Generator,
+) -> Iterator[Splitting]:
+    """For each fold, divide the other folds' rows in the ratio 2:1, ``n_splits`` times over."""
+    inputs, targets = scaled.T.copy(), is_quasar.astype(np.float64)
+    for fold in np.unique(folds):
+        members = np.flatnonzero(folds != fold)
+        for _ in range(n_splits):
+            thirds = stratified_folds(strata[members], 3, rng)
+            training, valid = members[thirds < 2], members[thirds == 2]
+            yield Splitting(
+                inputs.take(training, axis=1),
+                targets[training],
+                inputs.take(valid, axis=1),
+                targets[valid],
+                rng.uniform(-1, 1, starts_shape),
+            )
 
 
 def choose_fit(mse_train: Floats, mse_valid: Floats) -> tuple[int, int]:

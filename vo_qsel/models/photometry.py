@@ -14,6 +14,7 @@ GALAXY_TYPE, STAR_TYPE = 3, 6
 EXTENDED_PSF_MINUS_MODEL = 0.145
 """SDSS's own boundary between point and extended sources, in magnitudes."""
 
+_FATAL_SDSS_FLAGS = sum(1 << bit for bit in (1, 7, 18, 40))  # BRIGHT NOPROFILE SATURATED BAD_COUNTS_ERROR
 _PER_EBV = np.array([EXTINCTION_PER_EBV[band] for band in BANDS], np.float32)
 
 Kind = Literal["best", "psf", "model"]
@@ -112,3 +113,11 @@ def extendedness(sources: pa.Table) -> NDArray[np.float32]:
         np.copyto(extended, excess > EXTENDED_PSF_MINUS_MODEL, where=comparable)
     np.copyto(extended, sdss_type == GALAXY_TYPE, where=is_typed)
     return extended
+
+
+def marked_bad(sources: pa.Table) -> NDArray[np.bool_]:
+    """Rows whose photometry SDSS itself disowns."""
+    bad = floats(sources, "sdss_clean", np.float32) == 0
+    if "sdss_flags" in sources.schema.names:
+        bad |= sources["sdss_flags"].fill_null(0).to_numpy() & _FATAL_SDSS_FLAGS != 0
+    return bad

@@ -17,7 +17,7 @@ from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.models.evidence import SURVEYS, Evidence, covariates, light_lost_mag
 from vo_qsel.models.interface import Flag, Scores
 from vo_qsel.models.network import Floats, Network, softmax
-from vo_qsel.models.photometry import BANDS, Optical, extendedness, optical
+from vo_qsel.models.photometry import BANDS, Optical, extendedness, marked_bad, optical
 from vo_qsel.models.prior import DEFAULT_PRIOR, GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_features import Reading, read_magnitudes
 from vo_qsel.models.sky_redshift import Z_CENTRES, share_within, summarise
@@ -35,9 +35,13 @@ TYPICAL_EXTINCTION = 0.03 * np.array([EXTINCTION_PER_EBV[band] for band in BANDS
 
 _TRAINED_I = (14.0, 23.0)
 _FEWEST_BANDS = 3
-_FATAL_SDSS_FLAGS = sum(1 << bit for bit in (1, 7, 18, 40))  # BRIGHT NOPROFILE SATURATED BAD_COUNTS_ERROR
+_BAND_BITS = np.array([1 << place for place in range(len(BANDS))], np.uint8)[:, None]
+_BAND_LISTS = [
+    ",".join(band for place, band in enumerate(BANDS) if bits >> place & 1) or None
+    for bits in range(1 << len(BANDS))
+]
 _CHUNK_ROWS = 16_384
-_METHOD = b"1"
+_METHOD = b"2"
 """Part of the version: raise it when a change of code changes the scores."""
 
 
@@ -97,7 +101,7 @@ class SkyModel:
         lost_mag = light_lost_mag(sources, found.is_psf, extended)
         features, inputs = reading.features(), covariates(reading.mag, lost_mag)
         ln_prior, ln_p, flags = self._from_colours(reading, features, _latitude_deg(sources), lost_mag)
-        flags[_marked_bad(sources)] |= np.uint8(Flag.BAD_PHOTOMETRY)
+        flags[marked_bad(sources)] |= np.uint8(Flag.BAD_PHOTOMETRY)
 
         ln_p = self.evidence.with_morphology(ln_p, extended, found.is_psf, inputs)
         prior_odds, odds = _log_odds(ln_prior), _log_odds(ln_p)
@@ -114,7 +118,8 @@ class SkyModel:
         columns |= zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), summarise(redshifts), strict=True)
         scored = reading.usable.any(axis=0)
         answers = {name: np.where(scored, values, np.nan) for name, values in (columns | terms).items()}
-        return Scores(declared_table(answers), flags)
+        missing_bands = pa.array(_BAND_LISTS).take((~reading.usable * _BAND_BITS).sum(axis=0, dtype=np.uint8))
+        return Scores(declared_table({**answers, "missing_bands": missing_bands}), flags)
 
     def _from_colours(
         self, reading: Reading, features: Floats, latitude_deg: NDArray[np.floating], lost_mag: Floats
@@ -153,11 +158,3 @@ def _latitude_deg(sources: pa.Table) -> NDArray[np.floating]:
     if "ra" not in sources.schema.names:
         return np.full(len(sources), np.nan)
     return to_galactic(floats(sources, "ra"), floats(sources, "dec"))[1]
-
-
-def _marked_bad(sources: pa.Table) -> NDArray[np.bool_]:
-    """Rows whose photometry SDSS itself disowns."""
-    bad = floats(sources, "sdss_clean", np.float32) == 0
-    if "sdss_flags" in sources.schema.names:
-        bad |= sources["sdss_flags"].fill_null(0).to_numpy() & _FATAL_SDSS_FLAGS != 0
-    return bad

@@ -5,6 +5,9 @@ answer, so its probabilities are calibrated on these objects by construction: th
 on the model, and say nothing of how well it does on the real sky.
 """
 
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -15,14 +18,18 @@ from vo_qsel.models.evidence_infrared import INFRARED_BANDS, TYPICAL_ERROR_MAG
 from vo_qsel.models.network import Floats
 from vo_qsel.models.photometry import BANDS, GALAXY_TYPE, STAR_TYPE
 from vo_qsel.models.prior import CLASSES, QSO, STAR
-from vo_qsel.models.sky_features import read_magnitudes, typical_error
+from vo_qsel.models.sky_features import asinh_mag, read_magnitudes, typical_error, typical_noise_nmgy
 from vo_qsel.models.sky_model import SkyModel
-from vo_qsel.models.sky_populations import NOISE_FACTORS, read_populations
 from vo_qsel.models.sky_redshift import BIN_WIDTH
 from vo_qsel.sky.sphere import to_galactic
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.declared import declared_table
 
+KNOTS_I = np.arange(14.0, 24.0, 0.5)
+"""The magnitudes at which a mixture's weights are given."""
+NOISE_FACTORS = (1.0, 1.0, 1.6)
+"""For each class, relative to a point source: a galaxy's light is spread over more sky."""
+_DEPTH_SCATTER = 0.15  # in the log of the noise, from seeing and moonlight
 _BRIGHTEST_I = 14.5
 # The model takes no evidence from whether WISE or Gaia detects a source, so here that depends only on what
 # SDSS sees. Otherwise the probabilities would not be calibrated on the sample.
@@ -30,6 +37,38 @@ _WISE_LIMIT_Z = 20.0
 _GAIA_LIMIT_G = 20.7
 
 Columns = dict[str, NDArray]
+
+
+class Population(NamedTuple):
+    """A mixture in the noiseless, dereddened fluxes of u, g, r and z over that of i."""
+
+    means: NDArray[np.float64]
+    covariances: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    """(`KNOTS_I`, components)."""
+
+    def draw(self, i: NDArray[np.floating], noise_factor: float, rng: np.random.Generator) -> Floats:
+        """(bands, rows): the magnitudes that SDSS would measure for objects of true magnitude ``i``."""
+        n_rows, n_components = len(i), len(self.means)
+        # Rounding at random interpolates between the knots.
+        knot = (np.interp(i, KNOTS_I, np.arange(len(KNOTS_I))) + rng.random(n_rows)).astype(np.intp)
+        drawn = np.searchsorted(self.weights.cumsum(), knot + rng.random(n_rows))
+        component = drawn % n_components
+        ratios = rng.standard_normal((n_rows, 4), np.float32)
+        for k, root in enumerate(np.linalg.cholesky(self.covariances)):
+            members = np.flatnonzero(component == k)
+            ratios[members] = self.means[k] + ratios[members] @ root.T
+        flux = np.insert(np.abs(ratios.T), 3, 1, axis=0) * (10 ** (0.4 * (22.5 - i))).astype(np.float32)
+        depth = noise_factor * np.exp(_DEPTH_SCATTER * rng.standard_normal(n_rows, np.float32))
+        return asinh_mag(
+            flux + depth * typical_noise_nmgy(flux) * rng.standard_normal(flux.shape, np.float32)
+        )
+
+
+def read_populations(folder: Path) -> list[Population]:
+    """One for each of `CLASSES`."""
+    with np.load(folder / "populations.npz") as arrays:
+        return [Population(*(arrays[f"{name}_{part}"] for part in Population._fields)) for name in CLASSES]
 
 
 def sample(

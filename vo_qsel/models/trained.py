@@ -12,13 +12,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.errors import ModelError
-from vo_qsel.models.inputs import absent_columns, describe_absence, in_words, input_values, surveys_of
+from vo_qsel.models.inputs import (
+    absent_columns,
+    describe_absence,
+    in_words,
+    input_values,
+    reads_noise,
+    surveys_of,
+)
 from vo_qsel.models.interface import Flag, Scores
 from vo_qsel.models.model_file import Record, write_model
+from vo_qsel.models.photometry import marked_bad
 from vo_qsel.tables.declared import declared_table
 
 RANGE_MARGIN = 0.1
 """A row is outside training if an input passes its training range by this share of that range."""
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def p_quasar(estimator: Any, values: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
@@ -28,13 +37,11 @@ def p_quasar(estimator: Any, values: NDArray[np.float64]) -> dict[str, NDArray[A
     return {"p_qso": estimator.predict_proba(values)[:, 1]}
 
 
-def fingerprints(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+def fingerprints(values: NDArray[np.floating]) -> NDArray[np.uint64]:
     """A hash of each row's inputs, by which a training row is known again."""
     hashes = np.zeros(len(values), np.uint64)
     for column in np.rint(np.nan_to_num(values).clip(-1e9, 1e9) * 1e4).astype(np.int64).T:
-        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ column.astype(np.uint64)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ column.astype(np.uint64)) * _ODD_MULTIPLIER
     return hashes
 
 
@@ -102,4 +109,5 @@ class TrainedModel:
             [missing.all(axis=1), ~complete, outside],
             [Flag.NO_PHOTOMETRY, Flag.MISSING_INPUT, Flag.OUTSIDE_TRAINING],
         )
+        flags[reads_noise(inputs, sources) | marked_bad(sources)] |= Flag.BAD_PHOTOMETRY
         return Scores(declared_table(columns), flags.astype(np.uint8))

@@ -5,19 +5,16 @@ import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
 
 from vo_qsel import __version__
 from vo_qsel.errors import ArchiveError, InputError, NameTakenError
-from vo_qsel.models.fitting import Sample, check_in_words, fit, held_out, make_sample
+from vo_qsel.models.fitting import Sample, check_folds, check_in_words, fit, held_out, make_sample, prepared
 from vo_qsel.models.labels import read_labelled
-from vo_qsel.models.methods import apply_settings, new_estimator
+from vo_qsel.models.methods import method_of
 from vo_qsel.models.metrics import measure
 from vo_qsel.models.model_file import Record
 from vo_qsel.models.registry import stored_path
@@ -74,6 +71,8 @@ def train(
         raise NameTakenError(
             f"There is a model named {name!r} already. Choose another name, or give --overwrite."
         )
+    if folds and not check:
+        raise InputError("--folds says how to check the model, and --no-check says not to. Give only one.")
     estimator = prepared(method, settings or {}, seed)
     if table is None:
         from vo_qsel.models.archive_sample import fetch_labelled
@@ -88,6 +87,7 @@ def train(
     else:
         labelled = read_labelled(table, label, _several(quasar_labels), columns or {})
     sample = make_sample(labelled.against(_several(against)), estimator, inputs)
+    check_folds(folds, sample)
 
     with ThreadPoolExecutor(1) as beside:
         scores = beside.submit(_scores, estimator, sample, folds, seed, progress) if check else None
@@ -96,7 +96,7 @@ def train(
         progress("Training on every row", 1, 1)
 
     required = sample.values[:, : len(sample.inputs)]
-    method_name = method.lower() if isinstance(method, str) else type(method).__name__
+    method_name = method.lower() if isinstance(method, str) else method_of(estimator)
     record = Record(
         name=(name or method_name).lower(),
         method=method_name,
@@ -115,7 +115,8 @@ def train(
     )
     model = TrainedModel(record, fitted, np.unique(fingerprints(required)))
     if name is not None:
-        _keep(model, stored_path(name))
+        stored_path(name).parent.mkdir(parents=True, exist_ok=True)
+        model.save(stored_path(name))
     return model
 
 
@@ -126,32 +127,8 @@ def train_on_first_use(method: str, progress: Progress = silent) -> TrainedModel
     except ArchiveError as error:
         raise ArchiveError(
             f"The model {method!r} is trained from the archives when first used, and that failed. {error} "
-            f"To train it on a labelled table instead: `vo-qsel train FILE --method {method} --name "
-            f"{method}`."
+            f"To train it on a labelled table instead: `vo-qsel train FILE --method {method}`."
         ) from error
-
-
-def prepared(method: Any, settings: Mapping[str, Any], seed: int) -> Any:
-    """An unfitted estimator that gives probabilities, with the user's settings."""
-    if isinstance(method, str):
-        estimator = new_estimator(method.lower())
-    elif hasattr(method, "fit") and hasattr(method, "get_params") and not isinstance(method, type):
-        estimator = clone(method)
-    else:
-        raise InputError(
-            f"{method!r} is neither the name of a method nor an instance of a scikit-learn classifier."
-        )
-    for parameter, value in estimator.get_params().items():
-        if parameter.endswith("random_state") and (value is None or isinstance(method, str)):
-            estimator.set_params(**{parameter: seed})
-    apply_settings(estimator, settings)
-    if hasattr(estimator, "predict_proba"):
-        return estimator
-    if not hasattr(estimator, "decision_function"):
-        raise InputError(
-            f"A {type(estimator).__name__} is not a classifier that gives probabilities or decision values."
-        )
-    return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
 
 
 def _scores(
@@ -175,8 +152,3 @@ def _fit_digest(fitted: Any, sample: Sample) -> str:
     probe = p_quasar(fitted, sample.values[:: len(sample.values) // 1000 + 1])["p_qso"]
     parts = (sample.values, sample.labelled.is_quasar, probe.astype(np.float32))
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
-
-
-def _keep(model: TrainedModel, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    model.save(path)

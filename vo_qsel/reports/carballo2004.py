@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vo_qsel.models import metrics
-from vo_qsel.models.carballo2004 import NETWORKS, CarballoResults
 from vo_qsel.models.evaluation import Evaluation
 from vo_qsel.models.labels import BL_LAC
-from vo_qsel.models.perceptrons import NetworkClassifier
-from vo_qsel.models.published import published
+from vo_qsel.models.papers import NETWORKS, CarballoResults, published
+from vo_qsel.models.perceptrons import Search
 from vo_qsel.reports.evaluation import (
     MAX_CLASSES_SHOWN,
     class_blocks,
@@ -37,7 +36,7 @@ def carballo_report(results: CarballoResults) -> Iterator[Block]:
     )
     yield Plot("The inputs, scaled to [−1, 1], in each class.", partial(_draw_inputs, results))
     for name, network in results.networks.items():
-        yield from _network_blocks(name, network, evaluation)
+        yield from _network_blocks(name, network.search_, evaluation)
     *figures, plot = selection_blocks(evaluation)
     yield from figures
     yield Table(
@@ -51,11 +50,11 @@ def carballo_report(results: CarballoResults) -> Iterator[Block]:
     yield from _agreement_blocks(evaluation)
 
 
-def _network_blocks(name: str, network: NetworkClassifier, evaluation: Evaluation) -> Iterator[Block]:
-    paper, fits, rows = published("carballo2004")[name], network.fits_, []
-    for chosen, theirs in zip(network.chosen_, paper["networks"], strict=True):
-        tested = network.folds_ == chosen[0]
-        is_quasar, p_qso = evaluation.labelled.is_quasar[tested], network.test_p_[tested]
+def _network_blocks(name: str, search: Search, evaluation: Evaluation) -> Iterator[Block]:
+    paper, fits, rows = published("carballo2004")[name], search.fits, []
+    for chosen, theirs in zip(search.chosen, paper["networks"], strict=True):
+        tested = search.folds == chosen[0]
+        is_quasar, p_qso = evaluation.labelled.is_quasar[tested], search.test_p[tested]
         ours = [
             *(figures[chosen] for figures in (fits.mse_train, fits.mse_valid, fits.n_iter)),
             ((p_qso - is_quasar) ** 2).mean(),
@@ -79,7 +78,7 @@ def _network_blocks(name: str, network: NetworkClassifier, evaluation: Evaluatio
     yield Plot(
         f"{name}. Left: the errors of every fit, with those kept marked. Right: their mean and standard "
         "deviation over the starts of each splitting.",
-        partial(_draw_fits, network),
+        partial(_draw_fits, search),
         (9.5, 3.0),
     )
 
@@ -140,27 +139,27 @@ def _agreement_blocks(evaluation: Evaluation) -> Iterator[Block]:
 
 def _draw_inputs(results: CarballoResults, figure: "Figure") -> None:
     sample, network = results.sample, results.networks[NETWORKS[0]]
-    scaled = (sample.values - network.centre_) / network.half_range_
+    scaled = network.fitted_.scale.with_ones(sample.values)[:, :-1]
     shown, axes = list(sample.labelled.counts)[:MAX_CLASSES_SHOWN], figure.subplots()
     places = np.arange(len(sample.inputs))
-    for number_, kind in enumerate(shown):
+    for place, kind in enumerate(shown):
         low, middle, high = np.quantile(scaled[sample.labelled.classes == kind], [0.05, 0.5, 0.95], axis=0)
-        offset = 0.6 * ((number_ + 0.5) / len(shown) - 0.5)
+        offset = 0.6 * ((place + 0.5) / len(shown) - 0.5)
         axes.errorbar(places + offset, middle, [middle - low, high - middle], fmt="o", label=kind[:30])
     axes.set_xticks(places, [name.replace("-", "\n− ").replace("/", "\n/ ") for name in sample.inputs])
     axes.set(ylabel="Median, and 5th to 95th percentile")
     figure.legend(loc="outside right upper")
 
 
-def _draw_fits(network: NetworkClassifier, figure: "Figure") -> None:
+def _draw_fits(search: Search, figure: "Figure") -> None:
     left, right = figure.subplots(1, 2)
-    fits = network.fits_
+    fits = search.fits
     left.plot(fits.mse_train.ravel(), linewidth=0.8, label="Training")
     left.plot(fits.mse_valid.ravel(), linewidth=0.8, label="Validation")
-    for chosen in network.chosen_:
+    for chosen in search.chosen:
         left.axvline(np.ravel_multi_index(chosen, fits.mse_train.shape), color="0.3", linewidth=0.6)
     left.set(xlabel="Fit", ylabel="mse")
     left.legend()
-    mse = ((fits.mse_train + fits.mse_valid) / 2).reshape(-1, network.n_starts)
+    mse = ((fits.mse_train + fits.mse_valid) / 2).reshape(-1, fits.mse_train.shape[-1])
     right.errorbar(range(len(mse)), mse.mean(axis=1), mse.std(axis=1), fmt=".")
     right.set(xlabel="Splitting", ylabel="Mean of training and validation mse")

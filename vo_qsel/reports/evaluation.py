@@ -49,7 +49,7 @@ def metric_blocks(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
         measured = metrics.measure(evaluation.labelled.is_quasar, p_qso, threshold)
         rows.append([name, *(per_cent(*measured[metric]) for metric in metrics.METRICS)])
     yield Table(["Model", *metrics.METRICS.values()], rows)
-    yield "These hold for objects like these, in this mix of classes. On the sky, quasars are far rarer."
+    yield metrics.CLASS_MIX_CAVEAT
 
 
 def selection_blocks(evaluation: Evaluation) -> Iterator[Block]:
@@ -80,23 +80,11 @@ def selection_blocks(evaluation: Evaluation) -> Iterator[Block]:
 def class_blocks(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
     labelled = evaluation.labelled
     shown = list(labelled.counts)[:MAX_CLASSES_SHOWN]
-    rows = [
-        [
-            f"{kind} ({labelled.counts[kind]:,})",
-            *(
-                per_cent(
-                    *map(
-                        float,
-                        metrics.share(
-                            (p_qso[labelled.classes == kind] >= threshold).sum(), labelled.counts[kind]
-                        ),
-                    )
-                )
-                for p_qso in evaluation.p_qso.values()
-            ),
-        ]
-        for kind in shown
-    ]
+    rows = []
+    for kind in shown:
+        members, count = labelled.classes == kind, labelled.counts[kind]
+        passing = [(p_qso[members] >= threshold).sum() for p_qso in evaluation.p_qso.values()]
+        rows.append([f"{kind} ({count:,})", *map(per_cent, *metrics.share(passing, count))])
     yield Heading(f"Share of each class with p_qso ≥ {threshold:g} (per cent)")
     yield Table(["Class", *evaluation.p_qso], rows)
     yield Plot(
@@ -128,8 +116,7 @@ def error_blocks(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
     if known := [panel for panel in panels if np.isfinite(panel[2][panel[3]]).any()]:
         yield Plot(
             "Misclassification against redshift and magnitude. Above: all rows (grey) and the "
-            "misclassified, each "
-            "scaled to unit sum. Below: the share that is misclassified.",
+            "misclassified, each scaled to unit sum. Below: the share that is misclassified.",
             partial(_draw_errors, evaluation, known, threshold),
             (9.5, 5.2),
         )

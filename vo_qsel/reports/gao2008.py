@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vo_qsel.models.fitting import Sample
-from vo_qsel.models.gao2008 import GaoResults, Trial, principal_components
 from vo_qsel.models.inputs import in_words
 from vo_qsel.models.metrics import METRICS
-from vo_qsel.models.published import published
+from vo_qsel.models.papers import GaoResults, Trial, principal_components, published
 from vo_qsel.reports.evaluation import error_blocks, metric_blocks, sample_blocks, selection_blocks, verdict
 from vo_qsel.reports.page import Block, Heading, Plot, Table, number, per_cent
 
@@ -33,10 +32,9 @@ def gao_report(results: GaoResults) -> Iterator[Block]:
     paper = published("gao2008")
     yield from sample_blocks(results.sample.labelled)
     yield (
-        f"The paper had {paper['quasars']:,} quasars and {paper['stars']:,} stars from SDSS DR5: its "
-        "figures describe "
-        f"another sample. Where no pattern is named, ours is {in_words(results.sample.inputs)} and its "
-        "is model-colours. "
+        f"The paper had {paper['quasars']:,} quasars and {paper['stars']:,} stars from SDSS DR5, so its "
+        "figures describe another sample. Where no pattern is named, it uses model-colours and we use "
+        f"{in_words(results.sample.inputs)}. "
         "Magnitudes that the table lacks are made, where positions allow, by adding or removing extinction."
     )
     yield from _sample_statistics(results)
@@ -99,9 +97,8 @@ def _draw_sample(sample: Sample, figure: "Figure") -> None:
     values = np.hstack([sample.values, principal_components(sample.values, centred=True)[1]])[shown]
     names = ("u−g", "g−r", "r−i", "i−z", "r", "PC1", "PC2", "PC3")
     is_quasar = sample.labelled.is_quasar[shown]
-    limits = np.quantile(values, [0.003, 0.997], axis=0).T + np.array(
-        [-0.2, 0.2]
-    )  # Wild colours fall outside.
+    # A few wild colours fall outside.
+    limits = np.quantile(values, [0.003, 0.997], axis=0).T + np.array([-0.2, 0.2])
     pairs = ((0, 1), (1, 2), (2, 3), (0, 4), (5, 6), (5, 7))
     for axes, (x, y) in zip(figure.subplots(2, 3).flat, pairs, strict=True):
         for label, members in (("Quasars", is_quasar), ("Stars", ~is_quasar)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vo_qsel.errors import QselError
 from vo_qsel.models.inputs import in_words
-from vo_qsel.models.metrics import METRICS
+from vo_qsel.models.metrics import CLASS_MIX_CAVEAT, METRICS
 from vo_qsel.models.model_file import Record, read_record
 from vo_qsel.models.registry import DEFAULT_MODEL, TRAINED_ON_FIRST_USE, stored_names, stored_path
 from vo_qsel.reports.page import Block, Table, per_cent
@@ -16,20 +16,10 @@ def models_report() -> Iterator[Block]:
     for name in stored_names():
         try:
             record = read_record(stored_path(name))
-            n_rows, accuracy = (
-                sum(record.class_counts.values()),
-                per_cent(*record.scores.get("accuracy", [None])),
-            )
+            n_rows, trained = f"{sum(record.class_counts.values()):,}", record.created[:10]
+            accuracy = per_cent(*record.scores.get("accuracy", [None]))
             rows.append(
-                [
-                    name,
-                    record.method,
-                    in_words(record.inputs),
-                    f"{n_rows:,}",
-                    accuracy,
-                    record.created[:10],
-                    record.origin,
-                ]
+                [name, record.method, in_words(record.inputs), n_rows, accuracy, trained, record.origin]
             )
         except QselError as error:
             rows.append([name, "unreadable"])
@@ -52,4 +42,4 @@ def record_report(record: Record) -> Iterator[Block]:
     if record.scores:
         yield f"Scores, in per cent, on {record.check}:"
         yield Table(list(METRICS.values()), [[per_cent(*record.scores[name]) for name in METRICS]])
-        yield "These hold for objects like these, in this mix of classes. On the sky, quasars are far rarer."
+        yield CLASS_MIX_CAVEAT

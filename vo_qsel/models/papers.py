@@ -1,25 +1,35 @@
-"""The experiments of Gao et al. (2008), on any table of stars and quasars."""
+"""The experiments of Gao et al. (2008) and Carballo et al. (2004), on any labelled table."""
 
 import time
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
+from vo_qsel.models.estimators import NetworkClassifier
 from vo_qsel.models.evaluation import Evaluation
-from vo_qsel.models.fitting import Sample, held_out, make_sample
+from vo_qsel.models.fitting import Sample, fit, held_out, make_sample, prepared
 from vo_qsel.models.inputs import GAO_PATTERNS, absent_columns, in_words, input_values, resolve_inputs
 from vo_qsel.models.labels import STAR, Labelled
 from vo_qsel.models.metrics import Measured, mean_difference, measure, measure_folds
-from vo_qsel.models.published import published
-from vo_qsel.models.training import prepared
 from vo_qsel.parallel import CORES
 from vo_qsel.progress import Progress, silent
 
-N_FOLDS = 10
+GAO_FOLDS = 10
+NETWORKS = ("ann-7-1", "ann-7-2-1")
+TREES, TREE_FOLDS = "oblique-trees", 5
+
+
+@cache
+def published(paper: str) -> dict[str, Any]:
+    """A paper's own figures."""
+    return tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))[paper]
 
 
 class Trial(NamedTuple):
@@ -55,6 +65,26 @@ class GaoResults:
     """The default kd-tree and machine, on one train-test split of all the rows."""
 
 
+@dataclass(frozen=True)
+class CarballoResults:
+    sample: Sample
+    networks: dict[str, NetworkClassifier]
+    evaluation: Evaluation
+    """Every row, scored by the network or trees that did not see it."""
+
+
+def reproduce_carballo(
+    labelled: Labelled, inputs: str | None = None, seed: int = 0, progress: Progress = silent
+) -> CarballoResults:
+    """Fit both networks in the paper's four folds, and the trees in the five of White et al. (2000)."""
+    trees = prepared(TREES, {}, seed)
+    sample = make_sample(labelled, trees, inputs)
+    networks = {name: fit(prepared(name, {}, seed), sample, progress=progress) for name in NETWORKS}
+    answers = {name: network.search_.test_p for name, network in networks.items()}
+    answers[TREES] = held_out(trees, sample, TREE_FOLDS, seed, progress).p_qso
+    return CarballoResults(sample, networks, Evaluation(sample.labelled, answers))
+
+
 def principal_components(
     values: NDArray[np.float64], centred: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -83,7 +113,7 @@ def reproduce_gao(
         *(("knn_sweep", name, labelled, best, name, None) for name in figures["knn_sweep"]),
         *(("svm_sweep", name, few, best, name, None) for name in figures["svm_sweep"]),
         *(("svm_patterns", name, few, name, "gamma=5 C=5", None) for name in figures["svm_patterns"]),
-        *(("cross_validation", name, few, best, name, N_FOLDS) for name in figures["cross_validation"]),
+        *(("cross_validation", name, few, best, name, GAO_FOLDS) for name in figures["cross_validation"]),
     ]
     tables: dict[str, list[Trial]] = {}
     for done, (table, label, rows, pattern, settings, n_folds) in enumerate(plans):
@@ -172,7 +202,7 @@ def _findings(labelled: Labelled, kind: str, seed: int) -> Iterator[Finding]:
             yield Finding(claim, theirs, None, 0)
             continue
         samples = [make_sample(common.labelled, None, pattern) for pattern in patterns]
-        answers = [held_out(prepared("knn", {}, seed), sample, N_FOLDS, seed).p_qso for sample in samples]
+        answers = [held_out(prepared("knn", {}, seed), sample, GAO_FOLDS, seed).p_qso for sample in samples]
         gain = mean_difference(*((p_qso >= 0.5) == common.labelled.is_quasar for p_qso in answers))
         yield Finding(claim, theirs, gain, len(common.values))
 

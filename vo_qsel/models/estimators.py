@@ -1,0 +1,206 @@
+"""Our methods as scikit-learn classifiers of two classes, of which the one that sorts last is the quasars."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from vo_qsel.models.ensemble import fit_ensemble
+from vo_qsel.models.fitted import Arrays, Floats, positive_number, whole_number
+from vo_qsel.models.kd_tree import KdTree
+from vo_qsel.models.oblique_trees import grow_trees
+from vo_qsel.models.perceptrons import fit_committee
+from vo_qsel.progress import Progress, silent
+
+
+class _TwoClassEstimator(ClassifierMixin, BaseEstimator):
+    """A subclass's ``fit`` sets ``fitted_``, which does the scoring."""
+
+    default_inputs: ClassVar[str] = "colours"
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    fitted_: Any
+
+    def assess(self, X: ArrayLike) -> dict[str, NDArray[Any]]:
+        """``p_qso`` for each row, and whatever else the method can say of it."""
+        rows = self._rows(X)
+        return self.fitted_.assess(rows)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        p_qso = self.assess(X)["p_qso"]
+        return np.column_stack([1 - p_qso, p_qso])
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        is_quasar = self.assess(X)["p_qso"] >= 0.5
+        return self.classes_[is_quasar.astype(int)]
+
+    def to_arrays(self) -> Arrays:
+        return self.fitted_.to_arrays()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = bool(self.optional_inputs)
+        return tags
+
+    def _validated(self, *data: ArrayLike, reset: bool) -> Any:
+        finite = "allow-nan" if self.optional_inputs else True
+        return validate_data(self, *data, reset=reset, dtype=np.float64, order="C", ensure_all_finite=finite)
+
+    def _training_rows(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
+        """Check what ``fit`` was given. The second array is true for quasars."""
+        rows, labels = self._validated(X, y, reset=True)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"Only binary classification is supported, and y has {len(self.classes_)} class(es)."
+            )
+        return rows, labels == self.classes_[1]
+
+    def _rows(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self._validated(X, reset=False)
+
+    def _counts(self, **least: int) -> dict[str, int]:
+        """The named settings, each checked to be a whole number and no less than is given here."""
+        return {name: whole_number(vars(self), name, minimum) for name, minimum in least.items()}
+
+
+class KdTreeClassifier(_TwoClassEstimator):
+    """Gao et al. (2008, section 4.1): ``p_qso`` is the share of quasars among the nearest training rows."""
+
+    def __init__(self, n_neighbors: int = 11) -> None:
+        self.n_neighbors = n_neighbors
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        self.fitted_ = KdTree(*self._training_rows(X, y), **self._counts(n_neighbors=1))
+        return self
+
+
+class SvmClassifier(_TwoClassEstimator):
+    """Gao et al. (2008, section 4.2): a soft-margin machine with the kernel ``exp(-gamma * distance**2)``.
+
+    Where only the side of the boundary matters, ``calibrate=False`` saves three fits.
+    """
+
+    def __init__(
+        self, gamma: float = 5.0, C: float = 5.0, calibrate: bool = True, random_state: int = 0
+    ) -> None:
+        self.gamma = gamma
+        self.C = C
+        self.calibrate = calibrate
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        from vo_qsel.models.svm_fitting import fit_svm  # With scikit-learn's solvers, which only it needs.
+
+        rows, is_quasar = self._training_rows(X, y)
+        gamma, cost = (positive_number(vars(self), name) for name in ("gamma", "C"))
+        if self.calibrate not in (True, False):
+            raise ValueError(f"calibrate is {self.calibrate!r}; it must be true or false.")
+        self.fitted_ = fit_svm(rows, is_quasar, gamma, cost, self.calibrate, self.random_state)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        rows = self._rows(X)
+        return self.fitted_.machine.decisions(rows)
+
+
+class NetworkClassifier(_TwoClassEstimator):
+    """Carballo et al. (2004): the mean of one network a fold, each chosen from ``n_splits`` x ``n_starts`` fits.
+
+    Attributes
+    ----------
+    search_
+        Every fit, which were kept, and each training row's p(Q) by the network that never saw it.
+    """
+
+    default_inputs = "radio"
+
+    def __init__(
+        self,
+        n_hidden: int = 2,
+        n_folds: int = 4,
+        n_splits: int = 10,
+        n_starts: int = 10,
+        max_fail: int = 20,
+        max_iter: int = 100,
+        random_state: int = 0,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.n_folds = n_folds
+        self.n_splits = n_splits
+        self.n_starts = n_starts
+        self.max_fail = max_fail
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None, progress: Progress = silent
+    ) -> Self:
+        """``classes`` may tell apart the kinds of non-quasar, so that each is spread evenly over folds."""
+        rows, is_quasar = self._training_rows(X, y)
+        counts = self._counts(n_hidden=0, n_folds=2, n_splits=1, n_starts=1, max_fail=1, max_iter=1)
+        strata = is_quasar if classes is None else np.asarray(classes)
+        self.fitted_, self.search_ = fit_committee(
+            rows, is_quasar, strata, self.random_state, progress, **counts
+        )
+        self.n_iter_ = int(self.search_.fits.n_iter.max())
+        return self
+
+
+class ObliqueTreesClassifier(_TwoClassEstimator):
+    """Voting trees that split on planes at any angle, after the OC1 trees that Carballo et al. compare with."""
+
+    default_inputs = "radio"
+
+    def __init__(
+        self, n_trees: int = 10, n_restarts: int = 2, n_jumps: int = 5, random_state: int = 0
+    ) -> None:
+        self.n_trees = n_trees
+        self.n_restarts = n_restarts
+        self.n_jumps = n_jumps
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, progress: Progress = silent) -> Self:
+        counts = self._counts(n_trees=1, n_restarts=0, n_jumps=0)
+        self.fitted_ = grow_trees(*self._training_rows(X, y), self.random_state, progress, **counts)
+        return self
+
+
+class EnsembleClassifier(_TwoClassEstimator):
+    """Networks and boosted trees, which derive colours from magnitudes and use errors and extra bands."""
+
+    default_inputs = "magnitudes"
+    optional_inputs = ("errors", "j_mag", "h_mag", "k_mag", "w1_mag", "w2_mag", "first_peak")
+
+    def __init__(
+        self, n_networks: int = 8, n_trees: int = 400, epochs: int = 40, random_state: int = 0
+    ) -> None:
+        self.n_networks = n_networks
+        self.n_trees = n_trees
+        self.epochs = epochs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        input_names: Sequence[str] | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """NaN is missing. The names say which columns are magnitudes; without them none is taken for one."""
+        rows, is_quasar = self._training_rows(X, y)
+        names = [""] * rows.shape[1] if input_names is None else input_names
+        counts = self._counts(n_networks=1, n_trees=1, epochs=1)
+        self.fitted_ = fit_ensemble(rows, is_quasar, names, self.random_state, progress, **counts)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """The log odds of a quasar."""
+        rows = self._rows(X)
+        return self.fitted_.log_odds(rows)

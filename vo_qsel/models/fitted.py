@@ -1,0 +1,64 @@
+"""What our fitted classifiers share. They score without scikit-learn, which takes a second to import.
+
+Each has ``assess(rows)``, which gives ``p_qso`` and whatever else it can say of each row; ``to_arrays()``
+and ``from_arrays(arrays, settings)``, for model files; and ``n_features_in_``.
+"""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Arrays = Mapping[str, NDArray[Any]]
+Settings = Mapping[str, Any]
+
+
+def logistic(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(np.minimum(-log_odds, 700)))
+
+
+def whole_number(settings: Settings, name: str, least: int) -> int:
+    if not isinstance(value := settings[name], Integral) or int(value) < least:
+        raise ValueError(f"{name} is {value!r}; it must be a whole number from {least} up.")
+    return int(value)
+
+
+def positive_number(settings: Settings, name: str) -> float:
+    if isinstance(value := settings[name], str) or not 0 < value < np.inf:
+        raise ValueError(f"{name} is {value!r}; it must be a number above 0.")
+    return float(value)
+
+
+def checked(arrays: Arrays, name: str, *shape: int) -> Floats:
+    """A saved array, refused unless it is finite and has this shape (-1 is any length)."""
+    values = np.array(arrays[name], np.float64, order="C")
+    fits = values.ndim == len(shape) and all(
+        want in (-1, have) for want, have in zip(shape, values.shape, strict=True)
+    )
+    if not (fits and values.size and np.isfinite(values).all()):
+        raise ValueError(f"its array {name!r} does not fit the rest")
+    return values
+
+
+class UnitRange(NamedTuple):
+    """Scales each input so that the training rows span [-1, 1]."""
+
+    centre: Floats
+    half_range: Floats
+
+    @classmethod
+    def of(cls, rows: Floats) -> "UnitRange":
+        low, high = rows.min(axis=0), rows.max(axis=0)
+        return cls((low + high) / 2, np.where(high > low, (high - low) / 2, 1.0))
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "UnitRange":
+        centre = checked(arrays, "centre", -1)
+        return cls(centre, checked(arrays, "half_range", len(centre)))
+
+    def with_ones(self, rows: Floats) -> Floats:
+        """The scaled rows, and a last column of ones for a bias to multiply."""
+        return np.column_stack([(rows - self.centre) / self.half_range, np.ones(len(rows))])
