@@ -3,7 +3,7 @@
     pip install -e '.[test,bench]'
     python -m benchmarks [NAME ...]
 
-It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes about half an hour on two cores.
+It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes about 35 minutes on two cores.
 """
 
 import os
@@ -12,9 +12,11 @@ import sys
 import venv
 from pathlib import Path
 
+from benchmarks.harness import HEADER
+
 NAMES = (
-    "selection", "matching", "probabilities", "formats", "archives", "sky_model", "papers", "tap", "desktop",
-    "scale", "forecasts", "load",
+    "selection", "interfaces", "matching", "probabilities", "formats", "archives", "sky_model", "papers", "tap",
+    "desktop", "scale", "forecasts", "load",
 )  # fmt: skip
 PEERS = Path(__file__).resolve().parents[1] / "build" / "peers"
 
@@ -39,7 +41,7 @@ def main() -> None:
             environment["PATH"] += f"{os.pathsep}{peer_programs('nway')}"
         elif name == "scale":
             environment["LSDB_PYTHON"] = str(peer_programs("lsdb") / "python")
-        print(f"\n## {name}\n", flush=True)
+        print(f"\n## {name}\n\n{HEADER}", flush=True)
         if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], env=environment):
             failed.append(name)
     if failed:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 VO_QSEL = Path(sys.executable).with_name("vo-qsel")
+HEADER = "| Work | Ours | Peer | Its time | Ratio | Note |\n|---|---|---|---|---|---|"
 
 
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:

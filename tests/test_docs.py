@@ -1,15 +1,21 @@
 """The manual says what the product does."""
 
+import inspect
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from vo_qsel.tables.declared import declared_fields, declared_schema
-from vo_qsel.tables.metadata import ColumnInfo
+import click
+import pytest
+
+from tests.generated_pages import PAGES, python_twin
+from vo_qsel.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
+COMMAND_LINE_ONLY = {"output", "samp", "all_sources"}
+"""Python has `write`, `send` and `sources` for these."""
 
 
 def blocks(page, language):
@@ -33,33 +39,22 @@ def test_the_tutorial_runs(tmp_path):
     assert second[0][:15] == first[3][:15]
 
 
-def columns_page():
-    def section(title, fields):
-        rows = (
-            f"| `{field.name}` | {field.type} | {info.unit} | {info.description} |"
-            for field in fields
-            for info in [ColumnInfo.of(field)]
-        )
-        return "\n".join([f"## {title}\n", "| Column | Type | Unit | Meaning |", "|---|---|---|---|", *rows])
+@pytest.mark.parametrize("page", PAGES)
+def test_a_generated_page_is_current(page):
+    assert (ROOT / "docs" / page).read_text("utf-8") == PAGES[page](), "run python -m tests.generated_pages"
 
-    listed = ", ".join(f"`{name}`" for name in declared_schema("qsel.candidates").names)
-    parts = [
-        "# Tables and columns",
-        "Made from `tap_schema/` by `python -m tests.test_docs`. A table has only the columns that its input and its\n"
-        "model give. Missing values are null. `runs.<name>` holds every source of a run, and `catalogs.<name>` a\n"
-        "published table.",
-        "## qsel.candidates",
-        f"A row for each run and candidate, with a unique `candidate_id` (`RUN:ROW_ID`). Columns: {listed}.",
-        section("qsel.runs", declared_schema("qsel.runs")),
-        section("Sources, matches and targets", declared_fields().values()),
+
+@pytest.mark.parametrize("command", [each for each in main.commands.values() if python_twin(each)], ids=str)
+def test_each_option_is_a_keyword_in_python(command):
+    options = {each.name for each in command.params if isinstance(each, click.Option) and each.expose_value}
+    assert options - set(inspect.signature(python_twin(command)).parameters) <= COMMAND_LINE_ONLY
+
+
+def test_each_option_is_explained():
+    options = [(name, each) for name, command in main.commands.items() for each in command.params]
+    assert not [
+        (name, each.name) for name, each in options if isinstance(each, click.Option) and not each.help
     ]
-    return "\n\n".join(parts) + "\n"
-
-
-def test_the_columns_page_is_current():
-    assert (ROOT / "docs" / "columns.md").read_text("utf-8") == columns_page(), (
-        "run python -m tests.test_docs"
-    )
 
 
 def test_links_lead_somewhere():
@@ -71,7 +66,3 @@ def test_links_lead_somewhere():
     ]
     assert len(links) > 20
     assert not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
-
-
-if __name__ == "__main__":
-    (ROOT / "docs" / "columns.md").write_text(columns_page(), "utf-8")

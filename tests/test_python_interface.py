@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from astropy import units
 from astropy.coordinates import SkyCoord
-from astropy.table import MaskedColumn, Table
+from astropy.table import MaskedColumn, QTable, Table
+from astropy.time import Time
 
 import vo_qsel
 from tests.selection.skies import QUASAR_UGRIZ
@@ -72,3 +73,57 @@ def test_crossmatch():
     pairs = vo_qsel.crossmatch(left, right, 1 * units.arcsec, join="left")
     assert pairs["sep_arcsec"][0] == pytest.approx(0.72)
     assert pairs["sep_arcsec"][1] is np.ma.masked
+
+
+def test_a_result_stands_for_its_run(catalogs, tmp_path):
+    found = vo_qsel.select(cone=(20, 10, 0.3), catalogs=catalogs)
+    assert len(vo_qsel.candidates(found, max_i=20)) == (found["i0"] < 20).sum() > 0
+    assert len(vo_qsel.targets(found, budget=2)) == 2
+    vo_qsel.write(found, tmp_path / "found.fits")
+    for recipe in (found, tmp_path / "found.fits"):
+        assert "The list is the same" in vo_qsel.select(recipe=recipe).meta["changes"][-1]
+    vo_qsel.delete(found)
+    assert found.meta["run"] not in vo_qsel.runs()["run"]
+    with pytest.raises(vo_qsel.QselError, match="This Table is no run"):
+        vo_qsel.targets(catalogs["sdss"])
+
+
+@pytest.mark.parametrize("kind", [Table, QTable])
+def test_classify_gives_back_copies_of_the_callers_columns(kind):
+    mine = kind({band: [value] * units.mag for band, value in QUASAR_UGRIZ.items()})
+    mine["seen"], mine["place"], mine["p_qso"] = Time(["2027-01-01"]), SkyCoord([20], [10], unit="deg"), [7.0]
+    mine["u"].info.format = ".1f"
+    with pytest.warns(QselWarning, match="p_qso_input"):
+        scored = vo_qsel.classify(mine)
+    assert type(scored) is kind
+    assert (scored["seen"] == mine["seen"]).all()
+    assert scored["u"].info.format == ".1f"
+    assert scored["p_qso_input"][0] == 7 > scored["p_qso"][0]
+    assert units.Quantity(scored["ra"]) == 20 * units.deg
+    assert not np.shares_memory(scored["u"], mine["u"])
+
+
+def test_a_remedy_is_also_given_in_pythons_words():
+    with pytest.raises(vo_qsel.QselError, match="In Python, --column is the keyword columns"):
+        vo_qsel.classify(Table({"brightness": [19.0]}))
+
+
+def test_a_trained_model_is_evaluated(tmp_path):
+    rng = np.random.default_rng(0)
+    is_quasar = rng.random(400) < 0.5
+    labelled = Table({band: value + rng.normal(0, 0.05, 400) for band, value in QUASAR_UGRIZ.items()})
+    labelled["u"] += 2 * ~is_quasar
+    labelled["class"] = np.where(is_quasar, "QSO", "STAR")
+    model = vo_qsel.train(labelled[:200], "knn")
+    labelled["class"][200:210] = np.where(is_quasar[200:210], "STAR", "QSO")
+    measured = vo_qsel.evaluate(labelled[200:], model, "sky", output=tmp_path / "models.html")
+    assert measured["model"].tolist() == [model.name, "sky"]
+    assert measured["accuracy"][0] == pytest.approx(0.95)
+    assert "<html" in (tmp_path / "models.html").read_text()
+
+
+def test_sending_with_no_hub_is_an_error(catalogs, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMP_HUB", f"std-lockurl:{(tmp_path / 'no_hub').as_uri()}")
+    name = vo_qsel.select(cone=(20, 10, 0.1), catalogs=catalogs).meta["run"]
+    with pytest.raises(vo_qsel.QselError, match="hub"):
+        vo_qsel.send(name)

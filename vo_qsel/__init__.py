@@ -9,21 +9,26 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "select": "api",
-    "classify": "api",
-    "crossmatch": "api",
-    "targets": "api",
-    "followup": "api",
-    "report": "api",
-    "candidates": "api",
-    "sources": "api",
-    "runs": "api",
-    "publish": "api",
+    "select": "api.selecting",
+    "classify": "api.classifying",
+    "crossmatch": "api.matching",
+    "runs": "api.runs",
+    "candidates": "api.runs",
+    "sources": "api.runs",
+    "write": "api.runs",
+    "publish": "api.runs",
+    "delete": "api.runs",
+    "send": "api.desktop",
+    "targets": "api.observing",
+    "followup": "api.observing",
+    "report": "api.observing",
     "train": "models.training",
+    "evaluate": "api.evaluating",
     "create_app": "service.app",
     "create_blueprint": "service.app",
     "Settings": "settings",
     "QselError": "errors",
+    "QselWarning": "errors",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,62 @@
+"""``classify``."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from astropy.table import Table
+
+from vo_qsel.api.calls import naming_keywords, warn
+from vo_qsel.models.interface import Model
+from vo_qsel.models.registry import DEFAULT_MODEL, load_model
+from vo_qsel.progress import Progress, silent
+from vo_qsel.selection.classify import Classification
+from vo_qsel.selection.cuts import Cuts
+from vo_qsel.store.store import Store
+from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.folders import TableFiles
+from vo_qsel.tables.reading import as_arrow
+
+
+@naming_keywords
+def classify(
+    table: Any,
+    model: str | Path | Model = DEFAULT_MODEL,
+    *,
+    columns: Mapping[str, str] | None = None,
+    prior: str | Path | None = None,
+    z_range: tuple[float, float] | None = None,
+    min_p: float = Cuts.min_p,
+    max_i: float = Cuts.max_i,
+    keep_extended: bool = False,
+    keep_flagged: bool = False,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> Table:
+    """Score a table of SDSS magnitudes. Nothing is fetched or stored.
+
+    Returns
+    -------
+    Table
+        Every row, in order, with its own columns and the added ones. ``meta["columns_taken"]`` says which of
+        its columns stood for which of ours.
+    """
+    scorer = load_model(model, prior=Path(prior) if prior else None)
+    cuts = Cuts(min_p, max_i, keep_extended, keep_flagged)
+    rows = TableFiles(table) if isinstance(table, str | Path) else as_arrow(table)
+    classification = Classification(rows, scorer, cuts, z_range, columns)
+    with classification.resumable(Store(), scheduler, progress) as reader:
+        scored = reader.read_all()
+    result = _beside(table, scored, len(rows.schema)) if isinstance(table, Table) else to_astropy(scored)
+    result.meta["columns_taken"] = classification.taken
+    warn(classification.notes)
+    return result
+
+
+def _beside(given: Table, scored: pa.Table, n_own: int) -> Table:
+    """Copies of the caller's own columns keep their types and formats, and are quicker than converting back."""
+    kept = set(scored.schema.names[:n_own]) & set(given.colnames)
+    made = to_astropy(scored.select([name for name in scored.schema.names if name not in kept]))
+    columns = [given[name].copy() if name in kept else made[name] for name in scored.schema.names]
+    return type(given)(columns, names=scored.schema.names, meta=made.meta, copy=False)
