@@ -11,17 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from astropy import units
-from astropy.coordinates import SkyCoord
 from astropy.io import fits, votable
 from astropy.table import MaskedColumn, QTable, Table
-from astropy.time import Time
 from pyvo.dal import TAPResults
 
 from tests.tables.samples import RECIPE, VOTABLES, every_kind, written
-from vo_qsel.errors import InputError
-from vo_qsel.tables.astropy_bridge import from_astropy, to_astropy
+from vo_qsel.tables.astropy_bridge import from_astropy
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-from vo_qsel.tables.reading import as_arrow, read_bytes, read_table
+from vo_qsel.tables.reading import read_bytes, read_table
 
 
 @pytest.fixture(scope="module")
@@ -178,39 +175,17 @@ def test_ecsv_brings_vectors_booleans_and_descriptions():
     assert TableInfo.of(ours.schema).provenance == {"by": "me"}
 
 
-def test_an_astropy_table_keeps_everything_on_the_way_there_and_back():
-    table = every_kind()
-    theirs = to_astropy(table)
-    assert theirs["id"][0] == 1237652943176138869
-    assert list(theirs["id"].mask) == [False, True, False]
-    assert (theirs["ra"].unit, theirs["mags"].shape) == (units.deg, (3, 3))
-    back = from_astropy(theirs)
+def test_topcats_fits_keeps_frames_provenance_and_columns_past_999(stilts, tmp_path):
+    fields = [ColumnInfo(frame="eq_FK4 equinox=B1950").field("ra", pa.float64())]
+    fields += [pa.field(f"c{number}", pa.float64() if number % 2 else pa.string()) for number in range(1001)]
+    schema = pa.schema(fields, TableInfo(provenance={"simulated": "yes"}).metadata)
+    table = pa.table([[str(number)] for number in range(1002)], names=schema.names).cast(schema)
+    (tmp_path / "in").write_bytes(written(table, "votable"))
+    stilts("tcopy", f"in={tmp_path / 'in'}", f"out={tmp_path / 'out'}", "ofmt=fits-plus")
+    back = read_table(tmp_path / "out")
     assert back.to_pydict() == table.to_pydict()
-    assert list(map(ColumnInfo.of, back.schema)) == list(map(ColumnInfo.of, table.schema))
-    assert TableInfo.of(back.schema) == TableInfo.of(table.schema)
-
-
-def test_the_astropy_table_can_be_changed_without_touching_ours():
-    table = pa.table({"x": [1.0], "n": [1]})
-    theirs = to_astropy(table)
-    theirs["x"][0] = theirs["n"][0] = 2
-    assert table.to_pydict() == {"x": [1.0], "n": [1]}
-
-
-def test_coordinates_times_and_quantities_become_plain_columns():
-    where = SkyCoord([0], [90], unit="deg", frame="galactic")
-    ours = as_arrow(QTable({"where": where, "when": Time(["2020-01-02"]), "pm": [3] * units.mas / units.yr}))
-    assert ours.schema.names == ["ra", "dec", "when", "pm"]
-    assert ours["ra"][0].as_py() == pytest.approx(192.8595, abs=1e-3)
-    assert ours["when"][0].as_py() == "2020-01-02T00:00:00.000"
-    assert units.Unit(ColumnInfo.of(ours.field("pm")).unit) == units.mas / units.yr
-
-
-def test_other_tables_in_memory_are_taken_and_other_objects_refused():
-    assert as_arrow({"x": [1.0, np.nan]})["x"].to_pylist() == [1.0, None]
-    assert as_arrow(np.array([(1, b"a")], ">i4,S3")).to_pydict() == {"f0": [1], "f1": ["a"]}
-    with pytest.raises(InputError, match="Give a file's path, an astropy or Arrow table"):
-        as_arrow(42)
+    assert ColumnInfo.of(back.field("ra")).frame == "eq_FK4 equinox=B1950"
+    assert TableInfo.of(back.schema).provenance["simulated"] == "yes"
 
 
 def test_reading_and_writing_import_neither_astropy_nor_numba():

@@ -8,6 +8,8 @@ from astropy.io import fits
 
 from tests.tables.samples import every_kind, written
 from vo_qsel.errors import InputError
+from vo_qsel.tables.folders import TableFiles
+from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.reading import read_bytes
 
 
@@ -34,6 +36,7 @@ def test_signed_bytes_scaled_values_and_nulls():
     assert column_of("I", [1, -99, 3], {"TSCAL1": 0.5, "TZERO1": 10, "TNULL1": -99}) == [10.5, None, 11.5]
     assert column_of("K", [1, 2], {"TZERO1": 1000}) == [1001, 1002]
     assert column_of("2J", [[1, 0], [0, 4]], null=0) == [[1, None], [None, 4]]
+    assert column_of("I", [32767, -1], {"TZERO1": 32768, "TNULL1": 32767}) == [None, 32767]
     assert column_of("E", [1.5, np.nan]) == [1.5, None]
 
 
@@ -54,6 +57,52 @@ def test_an_ascii_table_as_vizier_writes_them():
     ]
     table = read_bytes(file_of(fits.TableHDU.from_columns(columns)))
     assert table.to_pydict() == {"name": ["3C 273", None], "n": [3, None], "ra": [187.25, 1.5]}
+
+
+def test_an_ascii_table_may_leave_out_its_decimal_points():
+    data = file_of(fits.TableHDU.from_columns([fits.Column("ra", "F8.3", array=[187.25, 1.5])]))
+    assert read_bytes(data.replace(b" 187.250", b"  187250"))["ra"].to_pylist() == [187.25, 1.5]
+
+
+def test_cells_may_lie_in_the_heap_in_any_order():
+    column = fits.Column("x", "PI()", array=np.array([[1], [2, 3], [4]], object))
+    pointers = [np.array(pairs, ">i4").tobytes() for pairs in ([1, 0, 2, 2, 1, 6], [1, 6, 2, 0, 1, 4])]
+    data = file_of(fits.BinTableHDU.from_columns([column])).replace(*pointers)
+    assert read_bytes(data)["x"].to_pylist() == [[4], [1, 2], [3]]
+
+
+def extension(name, **columns):
+    return fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns)), name=name)
+
+
+def test_tables_with_the_same_columns_are_joined_and_unrelated_ones_left(tmp_path):
+    north, south = extension("N", ra=[1.0, 2.0], id=["a", "b"]), extension("S", ra=[3.0], id=["long"])
+    (tmp_path / "t").write_bytes(data := file_of(north, extension("LOG", id=["x"], mjd=[5]), south))
+    files = TableFiles(tmp_path / "t")
+    assert read_bytes(data).to_pydict() == {"ra": [1, 2, 3], "id": ["a", "b", "long"]}
+    assert (files.n_rows, [part["ra"].to_pylist() for part in files.parts(2, ["ra"])]) == (3, [[1, 2], [3]])
+    with pytest.raises(InputError, match="ends before its last row"):
+        read_bytes(data[:-2875])
+
+
+def test_a_later_table_with_nearly_the_same_columns_is_not_passed_over():
+    with pytest.raises(InputError, match=r"2 different tables \('N', 'S'\)"):
+        read_bytes(file_of(extension("N", ra=[1.0], dec=[2.0]), extension("S", ra=[1.0], dec=[2.0], z=[1])))
+
+
+@pytest.mark.parametrize(
+    ("cards", "frame"),
+    [({"EQUINOX": 1950.0}, "eq_FK4"), ({"RADESYS": "FK4"}, "eq_FK4"), ({"EQUINOX": 2000}, "")],
+)
+def test_a_header_can_say_that_positions_are_b1950(cards, frame):
+    table = extension("OLD", RA=[1.0], RA2000=[1.6])
+    table.header.update(cards)
+    assert [ColumnInfo.of(field).frame for field in read_bytes(file_of(table)).schema] == [frame, ""]
+
+
+def test_text_that_is_not_utf8_is_refused_by_its_place():
+    with pytest.raises(InputError, match=r"not UTF-8, near .*caf"):
+        read_bytes(file_of(extension("T", note=[b"caf\xe9"])))
 
 
 def test_an_image_a_cut_file_and_a_newer_file_are_refused():

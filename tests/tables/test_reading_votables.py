@@ -68,7 +68,6 @@ def test_any_spelling_of_the_rows_gives_the_same_table(rows):
     expected = {"n": [1, None], "s": ["a&b", None]}
     data = votable(TWO, rows, before="<!-- <TABLEDATA> -->" * ("CDATA" in rows))
     assert read_bytes(data).to_pydict() == expected
-    assert read_bytes(data.decode().encode("utf-16")).to_pydict() == expected
 
 
 def test_namespace_prefixes_and_a_declared_encoding_are_honoured():
@@ -98,6 +97,17 @@ def test_binary_rows_with_fixed_text_bits_and_null_values():
     assert read_bytes(binary(fields, row * 2)).to_pylist() == [expected] * 2
 
 
+def test_an_array_of_strings_loses_none_of_them():
+    field = '<FIELD name="s" datatype="char" arraysize="3x2"/>'
+    assert read_bytes(binary(field, b"ab\0cd\0"))["s"].to_pylist() == ["ab cd"]
+
+
+@pytest.mark.parametrize("null", ["99", "+99", " 99.0", "0x63"])
+def test_a_null_value_may_be_spelt_in_any_way(null):
+    field = f'<FIELD name="n" datatype="short"><VALUES null="{null}"/></FIELD>'
+    assert read_bytes(binary(field, struct.pack(">hh", 99, 9)))["n"].to_pylist() == [None, 9]
+
+
 @pytest.mark.parametrize("name", VOTABLES)
 def test_a_document_cut_anywhere_is_an_error(name):
     data = written(every_kind().replace_schema_metadata(), name).rstrip()
@@ -114,6 +124,10 @@ def test_a_document_cut_anywhere_is_an_error(name):
         (binary(TWO, struct.pack(">ii", 1, 5) + b"abc"), "end midway"),
         (binary(TWO, struct.pack(">ii", 1, -1)), "end midway"),
         (binary('<FIELD name="n" datatype="int"/>', b"12345"), "end midway"),
+        (
+            binary('<FIELD name="n" datatype="int"/>', bytes(4)).replace(b"A==", b"A==" + b"AAAAAA==" * 7),
+            "padding",
+        ),
         (votable(TWO, "<TR><TD>1</TD></TR>"), "have 1 cells, and it declares 2"),
         (votable(TWO, "<TR><TD>1</TD><TD/></TR><TR><TD>1</TD></TR>"), "row 2 has 1 cells"),
         (one_column('datatype="int"', "1", "one"), "column 'x' holds 'one', which is not a number"),

@@ -2,7 +2,6 @@
 
 import csv
 import mmap
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
@@ -11,8 +10,10 @@ import pyarrow as pa
 
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.parallel import in_threads
+from vo_qsel.tables.buffers import without_nan
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
+from vo_qsel.tables.plain import ordinary_type, plain
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +32,6 @@ _DAMAGE = (
     OverflowError,
     RecursionError,
     csv.Error,
-    zlib.error,
 )
 
 
@@ -45,7 +45,8 @@ def reading(what: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 30, 0) : error.end + 10].decode(errors="replace")
         raise InputError(
-            f"Cannot read {what}: it is not UTF-8 text, near {near!r}. Save it as UTF-8."
+            f"Cannot read {what}: its text is not UTF-8, near {near!r}. Save it as UTF-8 (in Excel, as "
+            "CSV UTF-8; in TOPCAT, as a TABLEDATA VOTable)."
         ) from None
     except _DAMAGE as error:
         reason = (
@@ -65,6 +66,25 @@ def check_width(n_columns: int) -> None:
         raise InputError("its table has no columns.")
 
 
+def check_alike(tables: Sequence[pa.Table]) -> None:
+    """The tables of one file can be joined only if they have the same columns, units and frames."""
+
+    def columns(table: pa.Table) -> list[tuple[object, ...]]:
+        infos = zip(table.schema, map(ColumnInfo.of, table.schema), strict=True)
+        return [(field.name, field.type, info.unit, info.frame) for field, info in infos]
+
+    if any(columns(table) != columns(tables[0]) for table in tables[1:]):
+        names = ", ".join(repr(TableInfo.of(table.schema).name) for table in tables[:5])
+        raise InputError(
+            f"it holds {len(tables)} different tables ({names}). Save the one that you want alone."
+        )
+
+
+def block_bytes(n_columns: int) -> int:
+    """How much of a file to decode at a time. A wide table needs more, to repay a call for each column."""
+    return (2 << 20) * min(1 + n_columns // 32, 16)
+
+
 def each(work: Callable[[Item], Result], items: Sequence[Item], n_bytes: int) -> list[Result]:
     """Map over columns or blocks of rows, on all cores if the file is large enough to repay the threads."""
     return list(in_threads(work, items) if n_bytes > _WORTH_THREADS_BYTES else map(work, items))
@@ -80,3 +100,12 @@ def assembled(
     described = zip(unique_names(names, ignore_case=False), columns, infos, strict=True)
     fields = [info.field(name, column.type) for name, column, info in described]
     return pa.Table.from_arrays(list(columns), schema=pa.schema(fields, table and table.metadata))
+
+
+def tidied(table: pa.Table) -> pa.Table:
+    """Another program's Arrow table as we hold one: distinct names, no categories, and null for NaN."""
+    check_width(table.num_columns)
+    columns = [without_nan(plain(column, ordinary_type(column.type))) for column in table.columns]
+    described = zip(unique_names(table.schema.names, ignore_case=False), columns, table.schema, strict=True)
+    fields = [pa.field(name, column.type, metadata=field.metadata) for name, column, field in described]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, TableInfo.of(table.schema).metadata))

@@ -91,14 +91,12 @@ def stored_text(cells: pa.Array, *, padded: bool) -> pa.Array:
         text = pc.list_element(pc.split_pattern(text.view(pa.binary()), b"\0", max_splits=1), 0)
         text = text.view(pa.string())
     if not is_ascii(text):
-        try:
-            text.validate(full=True)
-        except pa.ArrowInvalid:  # TOPCAT stores one Latin-1 byte for each character
-            text = pa.array([cell.decode("latin-1") for cell in text.view(pa.binary()).to_pylist()])
+        str(bytes_of(text), "utf-8")  # raises, with the place, if it is not UTF-8
+        text.validate(full=True)  # or if a character is split between two cells
     return with_nulls(text, np.diff(offsets_of(text)) == 0) if len(text) else text
 
 
-def side_by_side(columns: Sequence[tuple[NDArray[Any], np.dtype[Any]]], n_rows: int) -> NDArray[np.uint8]:
+def packed_rows(columns: Sequence[tuple[NDArray[Any], np.dtype[Any]]], n_rows: int) -> NDArray[np.uint8]:
     """Pack columns, each as the type beside it, into rows of bytes."""
     widths = [values.size // n_rows * dtype.itemsize for values, dtype in columns]
     rows = np.empty((n_rows, sum(widths)), np.uint8)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import Contents, assembled, check_width, each, too_large
+from vo_qsel.tables.assembly import Contents, assembled, block_bytes, check_width, each, too_large
 from vo_qsel.tables.buffers import cut
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.text_cells import holds, inferred, uses_decimal_comma
@@ -99,7 +99,7 @@ def split_cells(
         columns = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data).slice(start)),
             pyarrow.csv.ReadOptions(
-                column_names=names, block_size=_BLOCK_BYTES, use_threads=len(data) > _BLOCK_BYTES
+                column_names=names, block_size=block_bytes(width), use_threads=len(data) > _BLOCK_BYTES
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=judge

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import yaml
 
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.tables.assembly import Contents, assembled, check_width, each
 from vo_qsel.tables.delimited import split_cells
-from vo_qsel.tables.metadata import ColumnInfo, TableInfo
+from vo_qsel.tables.descriptions import astropy_header, from_astropy_header, text_of
+from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.text_cells import declared
 from vo_qsel.tables.text_layout import HEAD_BYTES, split_line
 
-_HEAD = re.compile(rb"(?:\xef\xbb\xbf)?((?:#[^\n]*+\n|\s*?\n)++)([^\n]*+)")
+_HEAD = re.compile(rb"((?:#[^\n]*+\n|\s*?\n)++)([^\n]*+)")
 _NUMERIC = re.compile(r"(bool|u?int(?:8|16|32|64)|float(?:32|64))(?:\[([0-9a-z, ]*)\])?")
 
 
@@ -24,48 +24,25 @@ def read_ecsv(data: Contents, max_bytes: int | None = None) -> pa.Table:
     if not head or head.end() == HEAD_BYTES:
         raise LimitError(f"its ECSV header does not end within {HEAD_BYTES >> 20} MB.")
     lines = [line[2:] for line in head[1].decode().splitlines()[1:] if not line.startswith("##")]
-    try:
-        # The base loader builds only strings, lists and mappings, whatever tags the file uses.
-        header = yaml.load("\n".join(lines), yaml.BaseLoader)
-        entries, separator = [dict(entry) for entry in header["datatype"]], header.get("delimiter", " ")
-    except (yaml.YAMLError, TypeError, KeyError):
-        raise InputError("its ECSV header is not YAML with a list of columns. Save it again.") from None
+    header = astropy_header("\n".join(lines))
+    entries, separator = header["datatype"], header.get("delimiter", " ")
     check_width(len(entries))
-    names = [_text(entry, "name") for entry in entries]
+    names = [text_of(entry, "name") for entry in entries]
     if separator not in (" ", ",") or len(split_line(head[2].decode().strip(), separator)) != len(names):
         raise InputError("the line of names does not agree with its ECSV header. Save it again.")
     cells = split_cells(data, head.end(), separator, len(names), max_bytes)
     columns = each(lambda pair: _typed(*pair), list(zip(entries, cells, strict=True)), len(data))
-    infos = [
-        ColumnInfo(
-            _text(entry, "unit"), _text(_mapping(entry.get("meta")), "ucd"), _text(entry, "description")
-        )
-        for entry in entries
-    ]
-    meta = {key: value for key, value in _mapping(header.get("meta")).items() if isinstance(value, str)}
-    return assembled(
-        names, columns, infos, TableInfo(meta.pop("name", ""), meta.pop("description", ""), meta)
-    )
-
-
-def _mapping(value: object) -> dict[str, Any]:
-    """astropy writes a mapping either as one, or as a list of one-entry mappings."""
-    parts = value if isinstance(value, list) else [value]
-    return {key: item for part in parts if isinstance(part, dict) for key, item in part.items()}
-
-
-def _text(entry: dict[str, Any], key: str) -> str:
-    return value if isinstance(value := entry.get(key), str) else ""
+    return from_astropy_header(header).applied(assembled(names, columns, [ColumnInfo()] * len(names)))
 
 
 def _typed(entry: dict[str, Any], cells: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    stated = _text(entry, "subtype") or _text(entry, "datatype")
+    stated = text_of(entry, "subtype") or text_of(entry, "datatype")
     numeric = _NUMERIC.fullmatch(re.sub("float(16|128)", "float64", stated))
     if not numeric:
         return cells
     arrow_type = pa.from_numpy_dtype(np.dtype(numeric[1]))
     if numeric[2] is None:
-        return declared(cells, arrow_type, _text(entry, "name"))
+        return declared(cells, arrow_type, text_of(entry, "name"))
     for axis in reversed(numeric[2].split(",")):  # a null cell takes as much memory as a full one
         is_fixed = axis.strip().isdecimal() and not cells.null_count
         arrow_type = pa.list_(arrow_type, int(axis) if is_fixed else -1)

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.errors import LimitError
-from vo_qsel.tables.buffers import bytes_of, offsets_of, side_by_side
-from vo_qsel.tables.fits_header import COLUMN_KEYS, VERSION_KEY, header_bytes, padding
+from vo_qsel.tables.buffers import bytes_of, offsets_of, packed_rows
+from vo_qsel.tables.fits_header import COLUMN_KEYS, header_bytes, padding, table_cards
 from vo_qsel.tables.layout import (
     Column,
     Parts,
@@ -24,7 +24,7 @@ from vo_qsel.tables.layout import (
     replayable,
     with_null_values,
 )
-from vo_qsel.tables.metadata import FORMAT_VERSION, TableInfo
+from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.plain import plain_type
 
 MAX_COLUMNS = 999
@@ -58,7 +58,7 @@ def fits(source: Source, status: str | None = None) -> Iterator[bytes]:
         cards |= {"NAXIS2": n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
         for number, (column, extent) in enumerate(zip(columns, extents, strict=True), 1):
             cards |= {f"{key}{number}": value for key, value in _column_cards(column, extent).items()}
-        yield _PRIMARY + header_bytes(cards | _table_cards(TableInfo.of(source.schema), status))
+        yield _PRIMARY + header_bytes(cards | table_cards(TableInfo.of(source.schema).with_status(status)))
 
         pieces = _with_heap_pointers(pieces_of(parts(), columns, row_bytes), columns, extents)
         yield from encoded(partial(_rows, columns, extents), pieces)
@@ -112,20 +112,6 @@ def _column_cards(column: Column, extent: _Extent) -> dict[str, Any]:
     return cards | {key: value for part, key in COLUMN_KEYS.items() if (value := getattr(column.info, part))}
 
 
-def _table_cards(table: TableInfo, status: str | None) -> dict[str, Any]:
-    cards = {
-        "LONGSTRN": "OGIP 1.0",
-        VERSION_KEY: FORMAT_VERSION,
-        "EXTNAME": table.name,
-        "DESCRIP": table.description,
-    }
-    cards = {key: value for key, value in cards.items() if value}
-    provenance = table.provenance | ({"QUERY_STATUS": status} if status else {})
-    for number, (name, value) in enumerate(list(provenance.items())[:9999], 1):  # a keyword has 8 letters
-        cards |= {f"INFN{number}": name, f"INFV{number}": value}
-    return cards
-
-
 def _with_heap_pointers(
     pieces: Iterator[list[pa.Array]], columns: Sequence[Column], extents: Sequence[_Extent]
 ) -> Iterator[list[Any]]:
@@ -153,4 +139,4 @@ def _rows(columns: Sequence[Column], extents: Sequence[_Extent], piece: list[Any
             fields.append((column.elements(cells) ^ np.uint64(_UNSIGNED_ZERO), column.dtype))
         else:
             fields.append((column.elements(cells, b"\0"), column.dtype))
-    return side_by_side(fields, len(piece[0])).tobytes()
+    return packed_rows(fields, len(piece[0])).tobytes()

@@ -13,7 +13,7 @@ from vo_qsel.tables.delimited import lines_of
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.text_cells import blanked, declared, inferred
 
-_HEAD = re.compile(rb"(?:\xef\xbb\xbf)?((?:\\[^\n]*+\n|[ \t\r]*+\n)*+)((?:\|[^\n]*+\n?){1,4}+)")
+_HEAD = re.compile(rb"((?:\\[^\n]*+\n|[ \t\r]*+\n)*+)((?:\|[^\n]*+\n?){1,4}+)")
 _KEYWORD = re.compile(r"^\\([^\s=]++) *+= *+(.*)", re.MULTILINE)
 _DESCRIPTION = re.compile(r"^\\ (\S++).*+\n\\ ___ (.*)", re.MULTILINE)
 # A type may be cut to any length, so a lone d is a double and da a date.

@@ -1,7 +1,7 @@
 """What a column and a table say about themselves, carried in Arrow's own metadata."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 SIMULATED = "These rows are simulated. There are no such objects on the sky."
 """A simulated table has this under ``simulated`` in its provenance."""
 
-_TABLE_KEY = b"vo_qsel"
+TABLE_KEY = b"vo_qsel"
 
 
 def check_version(version: object) -> None:
@@ -56,14 +56,18 @@ class TableInfo:
 
     @classmethod
     def of(cls, schema: pa.Schema) -> "TableInfo":
-        stated = json.loads((schema.metadata or {}).get(_TABLE_KEY, "{}"))
+        stated = json.loads((schema.metadata or {}).get(TABLE_KEY, "{}"))
         if not isinstance(stated, dict) or not isinstance(provenance := stated.get("provenance", {}), dict):
             raise InputError("its description is damaged.")
         check_version(stated.get("version", FORMAT_VERSION))
         texts = {name: str(value) for name, value in provenance.items()}
         return cls(str(stated.get("name", "")), str(stated.get("description", "")), texts)
 
+    def with_status(self, status: str | None) -> "TableInfo":
+        """With TAP's QUERY_STATUS, for the formats that have no other place for it."""
+        return replace(self, provenance=self.provenance | {"QUERY_STATUS": status}) if status else self
+
     @property
     def metadata(self) -> dict[bytes, str]:
         """For ``Schema.with_metadata`` and ``Table.replace_schema_metadata``."""
-        return {_TABLE_KEY: json.dumps({"version": FORMAT_VERSION} | vars(self))}
+        return {TABLE_KEY: json.dumps({"version": FORMAT_VERSION} | vars(self))}

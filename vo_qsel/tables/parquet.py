@@ -2,33 +2,30 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vo_qsel.tables.assembly import Contents, check_width
-from vo_qsel.tables.buffers import without_nan
+from vo_qsel.tables.assembly import Contents, tidied
+from vo_qsel.tables.descriptions import Description, astropy_header, from_astropy_header, from_votable
 from vo_qsel.tables.layout import Source, parts_of
-from vo_qsel.tables.metadata import ColumnInfo, TableInfo
+from vo_qsel.tables.metadata import TABLE_KEY, TableInfo
 from vo_qsel.tables.names import unique_names
-from vo_qsel.tables.parquet_apart import read_apart
-from vo_qsel.tables.plain import element_type, ordinary_type, plain, plain_type
-from vo_qsel.tables.votable_reader import parse_votable
-from vo_qsel.tables.votable_writer import votable_without_rows
+from vo_qsel.tables.plain import element_type, plain, plain_type
 
 ROW_GROUP_ROWS = 131_072
 
 _VOPARQUET = b"IVOA.VOTable-Parquet.content"
 _VOPARQUET_VERSION = {b"IVOA.VOTable-Parquet.version": "1.0"}
+_ASTROPY = b"table_meta_yaml"
 
 
 def parquet(source: Source, status: str | None = None) -> Iterator[bytes]:
     """A Parquet file, a row group at a time."""
-    info = TableInfo.of(source.schema)
-    if status:
-        info = replace(info, provenance=info.provenance | {"QUERY_STATUS": status})
+    from vo_qsel.tables.votable_writer import votable_without_rows
+
+    info = TableInfo.of(source.schema).with_status(status)
     names = unique_names(source.schema.names, ignore_case=False)
     fields = [
         pa.field(name, _storable(field.type), metadata=field.metadata)
@@ -71,10 +68,12 @@ class _Drain(io.BytesIO):
 def read_parquet(data: Contents, max_bytes: int | None = None) -> pa.Table:
     """A Parquet file's table. With ``max_bytes``, the file is not trusted, and may unpack to no more."""
     if max_bytes is not None:
+        from vo_qsel.tables.parquet_apart import read_apart
+
         table = read_apart(bytes(data), max_bytes)
-        return _tidied(table, _schema(table.schema, table.schema.metadata))
+        return _finished(table, _description(table.schema.metadata))
     file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
-    return _tidied(file.read(), _schema(file.schema_arrow, file.metadata.metadata))
+    return _finished(file.read(), _description(file.metadata.metadata))
 
 
 def parquet_size(opened: BinaryIO) -> tuple[int, int]:
@@ -88,41 +87,29 @@ def parquet_size(opened: BinaryIO) -> tuple[int, int]:
 def parquet_batches(opened: BinaryIO, batch_rows: int, needed: Sequence[str] | None) -> Iterator[pa.Table]:
     """An empty table with the file's columns, or the needed ones, and then its rows."""
     with pq.ParquetFile(opened, pre_buffer=False, buffer_size=1 << 20) as file:
-        schema = _schema(file.schema_arrow, file.metadata.metadata)
-        if needed is None or len(needed) == len(schema) or schema.names != file.schema_arrow.names:
-            needed = None
-        else:
-            schema = pa.schema(map(schema.field, needed), schema.metadata)
-        yield pa.Table.from_batches([], schema)
-        for batch in file.iter_batches(batch_rows, columns=needed):
-            yield _tidied(pa.Table.from_batches([batch.select(needed) if needed else batch]), schema)
+        schema, description = file.schema_arrow, _description(file.metadata.metadata)
+        # Columns that share a name, or have none, cannot be asked for by it.
+        can_choose = unique_names(schema.names, ignore_case=False) == schema.names
+        names = description.with_masks(needed) if needed and can_choose else None
+
+        def finished(table: pa.Table) -> pa.Table:
+            table = table.replace_schema_metadata(schema.metadata)
+            return _finished(table.select(names) if names else table, description)
+
+        yield finished(pa.Table.from_batches([], schema))
+        yield from (finished(pa.table(batch)) for batch in file.iter_batches(batch_rows, columns=names))
 
 
-def _schema(schema: pa.Schema, file_metadata: dict[bytes, bytes] | None) -> pa.Schema:
-    """The file's columns, with categories as their values, and with what it says of them."""
-    check_width(len(schema))
-    info, fields = TableInfo.of(schema), list(schema)
-    embedded = (file_metadata or {}).get(_VOPARQUET)
-    if embedded and not any(ColumnInfo.of(field) != ColumnInfo() for field in fields):
-        described = parse_votable(embedded).table
-        if described is not None and described.schema.names == schema.names:
-            info = info if info != TableInfo() else TableInfo.of(described.schema)
-            fields = [
-                field.with_type(kind) for field, kind in zip(described.schema, schema.types, strict=True)
-            ]
-    names = unique_names(schema.names, ignore_case=False)
-    return pa.schema(
-        [
-            pa.field(name, ordinary_type(field.type), metadata=field.metadata)
-            for name, field in zip(names, fields, strict=True)
-        ],
-        info.metadata,
-    )
+def _description(metadata: dict[bytes, bytes] | None) -> Description:
+    if not metadata or TABLE_KEY in metadata:  # our own files say everything in Arrow's metadata
+        return Description()
+    if _VOPARQUET in metadata:
+        return from_votable(metadata[_VOPARQUET])
+    if _ASTROPY in metadata:
+        return from_astropy_header(astropy_header(metadata[_ASTROPY].decode()))
+    return Description()
 
 
-def _tidied(table: pa.Table, schema: pa.Schema) -> pa.Table:
+def _finished(table: pa.Table, description: Description) -> pa.Table:
     table.validate(full=True)  # Arrow's reader does not check that text is UTF-8
-    return pa.Table.from_arrays(
-        [without_nan(column.cast(kind)) for column, kind in zip(table.columns, schema.types, strict=True)],
-        schema=schema,
-    )
+    return description.applied(tidied(table))

@@ -1,5 +1,6 @@
 """A table in. The format is told from the content, as people's file endings often mislead."""
 
+import codecs
 import io
 import mmap
 import os
@@ -12,24 +13,26 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import Contents, check_width, reading, too_large
-from vo_qsel.tables.fits_reader import FitsTable
+from vo_qsel.tables.assembly import Contents, check_alike, check_width, reading, tidied, too_large
 from vo_qsel.tables.metadata import TableInfo
 
 MAX_UNPACKED_BYTES = 1 << 30
 """The most that an upload may grow to when it is decompressed, and again when its cells are read."""
 
 _FITS, _PARQUET, _GZIP = b"SIMPLE  =", b"PAR1", b"\x1f\x8b"
-_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<[?!A-Za-z]|\xff\xfe<\0|\xfe\xff\0<")
-_ECSV = re.compile(rb"(\xef\xbb\xbf)?# %ECSV")
+_ECSV = b"# %ECSV"
+_XML = re.compile(rb"\s*<[?!A-Za-z]")
 _VIZIER_LIMIT = re.compile(rb"\n#INFO[^\n]*truncated result")
 _NOT_READ = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
-    b"\x89HDF": "HDF5. Save it as FITS or Parquet",
-    b"BZh9": "packed with bzip2. Unpack it",
-    b"\xfd7zXZ": "packed with xz. Unpack it",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    rb"\x89HDF": "HDF5. Save it as FITS or Parquet",
+    rb"BZh[1-9]1AY": "packed with bzip2. Unpack it",
+    rb"\xfd7zXZ": "packed with xz. Unpack it",
     _GZIP: "gzipped twice. Unpack it",
+    rb'\s*(\{\s*["\r\n]|\[\s*[{\[\r\n])': "JSON. Save it as CSV, VOTable or FITS",
+    rb"(?s)(.*\n)?Byte-by-byte Description": "a journal's machine-readable table. Convert it with TOPCAT",
+    rb"(?s)(.*\n)?\\begin\{(tabular|deluxetable|longtable)": "a LaTeX table. Save it as CSV",
 }
 
 
@@ -68,8 +71,10 @@ def stored_size(path: Path) -> tuple[int, int] | None:
 
             return parquet_size(file)
         if data[: len(_FITS)] == _FITS:
-            fits = FitsTable(data)
-            return fits.n_rows, fits.end - fits.start
+            from vo_qsel.tables.fits_reader import fits_tables
+
+            tables = fits_tables(data)
+            return sum(table.n_rows for table in tables), sum(table.end - table.start for table in tables)
     return None
 
 
@@ -90,7 +95,8 @@ def read_batches(
 def as_arrow(source: Any) -> pa.Table:
     """A table from a path, an astropy table, an Arrow table or a data frame."""
     if isinstance(source, pa.Table):
-        return source
+        with reading("the Arrow table"):
+            return tidied(source)
     if isinstance(source, str | Path):
         return read_table(source)
     from vo_qsel.tables.astropy_bridge import from_memory
@@ -113,11 +119,14 @@ def _parts(path: str | Path, batch_rows: int, needed: Sequence[str] | None) -> I
 
             yield from map(_whole, parquet_batches(file, batch_rows, needed))
         elif file.seekable() and data[: len(_FITS)] == _FITS:
-            fits = FitsTable(data)
-            yield _whole(fits.read(data, 0, 0))
-            for first in range(0, fits.n_rows, batch_rows):
-                # A new mapping for each batch lets go of the pages that the last one read.
-                yield _whole(fits.read(_contents(file), first, batch_rows))
+            from vo_qsel.tables.fits_reader import fits_tables
+
+            tables = fits_tables(data)
+            yield _whole(tables[0].read(data, 0, 0, needed))
+            for fits in tables:
+                for first in range(0, fits.n_rows, batch_rows):
+                    # A new mapping for each batch lets go of the pages that the last one read.
+                    yield fits.read(_contents(file), first, batch_rows, needed)
         else:
             table = _parsed(data, None)
             yield from (table.slice(0, 0), table)
@@ -126,22 +135,30 @@ def _parts(path: str | Path, batch_rows: int, needed: Sequence[str] | None) -> I
 def _parsed(data: Contents, max_bytes: int | None) -> pa.Table:
     if data[: len(_GZIP)] == _GZIP:
         data = _unpacked(data, max_bytes)
-    head = data[:1024]
+    if data[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8:
+        data = data[len(codecs.BOM_UTF8) :]
+    return _whole(_in_its_format(data, max_bytes))
+
+
+def _in_its_format(data: Contents, max_bytes: int | None) -> pa.Table:
+    """Each reader is imported only when it is needed, as every small job pays for imports."""
+    head = data[:4096]
     if head.startswith(_FITS):
-        fits = FitsTable(data)
-        return _whole(fits.read(data, 0, fits.n_rows))
+        from vo_qsel.tables.fits_reader import fits_tables
+
+        return pa.concat_tables(fits.read(data, 0, fits.n_rows) for fits in fits_tables(data))
     if head.startswith(_PARQUET):
         from vo_qsel.tables.parquet import read_parquet
 
-        return _whole(read_parquet(data, max_bytes))
+        return read_parquet(data, max_bytes)
     if _XML.match(head):
         return _from_votable(data)
-    if _ECSV.match(head):
+    if head.startswith(_ECSV):
         from vo_qsel.tables.ecsv import read_ecsv
 
         return read_ecsv(data, max_bytes)
-    for magic, kind in _NOT_READ.items():
-        if head.startswith(magic):
+    for start, kind in _NOT_READ.items():
+        if re.match(start, head):
             raise InputError(f"it is {kind}.")
     from vo_qsel.tables.delimited import read_delimited
     from vo_qsel.tables.ipac import is_ipac, read_ipac
@@ -152,14 +169,17 @@ def _parsed(data: Contents, max_bytes: int | None) -> pa.Table:
 
 
 def _unpacked(data: Contents, max_bytes: int | None) -> bytes:
-    import gzip
+    from isal import igzip, igzip_lib
 
     unpacked = io.BytesIO()
-    with gzip.open(io.BytesIO(data)) as file:
-        while block := file.read(1 << 22):
-            unpacked.write(block)
-            if max_bytes is not None and unpacked.tell() > max_bytes:
-                raise too_large(max_bytes)
+    try:
+        with igzip.open(pa.BufferReader(pa.py_buffer(data))) as file:
+            while block := file.read(1 << 22):
+                unpacked.write(block)
+                if max_bytes is not None and unpacked.tell() > max_bytes:
+                    raise too_large(max_bytes)
+    except igzip_lib.IsalError as error:
+        raise InputError(f"it is damaged ({error}). Fetch or save it again.") from None
     return unpacked.getvalue()
 
 
@@ -177,17 +197,12 @@ def _from_votable(data: Contents) -> pa.Table:
     tables = [table for table in document.tables if len(table)] or document.tables[:1]
     if not tables:
         raise InputError("this VOTable holds no table.")
-    if any(table.schema != tables[0].schema for table in tables):
-        names = ", ".join(repr(TableInfo.of(table.schema).name) for table in tables[:5])
-        raise InputError(
-            f"it holds {len(tables)} different tables ({names}). Save the one that you want alone."
-        )
-    check_width(tables[0].num_columns)
+    check_alike(tables)
     return pa.concat_tables(tables)  # VizieR answers a list of positions with one table for each
 
 
 def _whole(table: pa.Table) -> pa.Table:
-    """A FITS or Parquet table, unless our own TAP service marked it as cut off."""
+    """The table, unless a TAP service marked it as cut off."""
     check_width(table.num_columns)
     info = TableInfo.of(table.schema)
     provenance = dict(info.provenance)

@@ -10,27 +10,7 @@ import pyarrow.compute as pc
 from vo_qsel.errors import InputError
 from vo_qsel.tables.buffers import NO_TEXT, bytes_of, offsets_of, without_nan
 
-NULL_WORDS = frozenset(
-    {
-        "",
-        "null",
-        "none",
-        "nan",
-        "-nan",
-        "na",
-        "n/a",
-        "#n/a",
-        "<na>",
-        "\\n",
-        "?",
-        "-",
-        "--",
-        "---",
-        "...",
-        "–",
-        "—",
-    }
-)
+NULL_WORDS = frozenset(["", *r"null none nan -nan na n/a #n/a <na> \n ? - -- --- ... – —".split()])  # noqa: SIM905
 """In lower case, what stands for a missing number."""
 
 _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
@@ -117,10 +97,11 @@ def inferred(cells: Cells, *, decimal_comma: bool = False) -> Cells:
 
 
 def _numbers(cells: Cells) -> Cells | None:
-    numbers = _cast(cells, pa.int64(), pa.uint64(), pa.float64())
+    has_point = holds(cells.slice(0, 64), b".")
+    numbers = _cast(cells, *([] if has_point else [pa.int64(), pa.uint64()]), pa.float64())
     if numbers is None or cells.null_count == len(cells):
         return None
-    if not holds(cells.slice(0, 64), b".") and not holds(cells, b"."):
+    if not has_point and not holds(cells, b"."):
         is_signed = numbers.type == pa.float64() and holds(cells, b"+") and _all_match(cells, _WHOLE)
         if is_signed or _is_code(cells):  # Arrow reads signed integers only once their signs are gone
             return None

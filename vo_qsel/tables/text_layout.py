@@ -83,7 +83,7 @@ def _first_lines(data: Contents) -> tuple[list[_Line], list[_Line]]:
     """The first lines that say something, and the comments among them without their #."""
     lines: list[_Line] = []
     comments: list[_Line] = []
-    for found in _LINE.finditer(data, 3 * (data[:3] == b"\xef\xbb\xbf"), HEAD_BYTES):
+    for found in _LINE.finditer(data, 0, HEAD_BYTES):
         if found.end() == HEAD_BYTES and len(lines) < 2:
             raise LimitError(f"it has no header and first row within {HEAD_BYTES >> 20} MB.")
         if len(lines) == _SAMPLE_LINES or found.end() == HEAD_BYTES:
@@ -91,8 +91,6 @@ def _first_lines(data: Contents) -> tuple[list[_Line], list[_Line]]:
         text = found[0].decode()
         if "\0" in text and not lines:
             raise InputError("it is not a table in any format that is read here, or not UTF-8 text.")
-        if not lines and re.match(r'\s*(\{\s*($|")|\[\s*($|[{\[]))', text):
-            raise InputError("it is JSON, which is not read here. Save it as CSV, VOTable or FITS.")
         if text.lstrip().startswith("#") and not re.match("#[,;]", text):
             comments.append(_Line(text.lstrip().lstrip("#"), *found.span()))
         elif text.strip() and not _RULE.fullmatch(text):
@@ -197,6 +195,8 @@ class _Sample:
             return False
         if 2 * _n_filled(cells) <= self.most_filled or cells[0].endswith(":"):
             return True
+        if any(map(_RIGHT_ASCENSION.fullmatch, cells)) and any(map(_DECLINATION.fullmatch, cells)):
+            return False
         are_names = len(set(following[0])) == self.width and all(
             re.match(r"[^\W\d]", word) and word.lower() not in NULL_WORDS for word in following[0]
         )

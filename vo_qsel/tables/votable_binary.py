@@ -1,8 +1,8 @@
 """Reading the rows of a BINARY or BINARY2 VOTable, a column at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import each
+from vo_qsel.kernels import kernel
+from vo_qsel.tables.assembly import block_bytes, each
 from vo_qsel.tables.buffers import (
     bytes_of,
     cut,
@@ -26,8 +27,7 @@ from vo_qsel.tables.buffers import (
 from vo_qsel.tables.plain import big_endian
 from vo_qsel.tables.votable_fields import Field
 
-_BLOCK_BYTES = 4 << 20
-_WORTH_COMPILING_CELLS = 500_000  # fewer are walked in Python sooner than Numba is imported
+_WORTH_COMPILING_CELLS = 50_000  # fewer are walked in Python sooner than the kernel is loaded
 _CUT_SHORT = "its binary rows end midway or do not fit its FIELDs. Fetch or save it again."
 
 
@@ -41,7 +41,8 @@ def binary_columns(data: bytes, fields: Sequence[Field], flagged: bool) -> list[
         widths[-1] += 4 if field.is_ragged else _n_bytes(field, math.prod(field.shape))
         if field.is_ragged:
             widths.append(0)
-    blocks = list(_blocks(data, widths, [_element_bits(field) for field in fields if field.is_ragged]))
+    bits = [_element_bits(field) for field in fields if field.is_ragged]
+    blocks = list(_blocks(data, widths, bits, 2 * block_bytes(len(fields))))
     decoded = each(partial(_block_columns, fields, places, widths, flagged), blocks, len(data))
     return [pa.chunked_array(chunks) for chunks in zip(*decoded, strict=True)]
 
@@ -57,24 +58,24 @@ def _n_bytes(field: Field, n_elements: int) -> int:
 
 
 def _blocks(
-    data: bytes, widths: list[int], bits: list[int]
+    data: bytes, widths: list[int], bits: list[int], room_bytes: int
 ) -> Iterator[tuple[memoryview, NDArray[np.int64]]]:
     """Blocks of whole rows, with the offset at which each stretch of each row starts. At least one."""
     if not bits:
         if not widths[0] or len(data) % widths[0]:
             raise InputError(_CUT_SHORT)
-        step = max(_BLOCK_BYTES // widths[0], 1) * widths[0]
+        step = max(room_bytes // widths[0], 1) * widths[0]
         for start in range(0, max(len(data), 1), step):
             block = memoryview(data)[start : start + step]
             yield block, np.arange(0, len(block), widths[0]).reshape(-1, 1)
         return
     is_long = len(data) // sum(widths) * len(bits) > _WORTH_COMPILING_CELLS
     layout = (np.frombuffer(data, np.uint8), np.array(widths), np.array(bits))
-    walk = partial(_compiled_walk(), *layout) if is_long else partial(_walk, data, widths, bits)
+    walk = partial(_compiled_walk, *layout) if is_long else partial(_walk, data, widths, bits)
     start = 0
     while True:
-        room = np.empty((min(len(data), _BLOCK_BYTES) // sum(widths) + 1) * len(bits), np.int64)
-        n_cells = walk(start, min(start + _BLOCK_BYTES, len(data)), room)
+        room = np.empty((min(len(data), room_bytes) // sum(widths) + 1) * len(bits), np.int64)
+        n_cells = walk(start, min(start + room_bytes, len(data)), room)
         if n_cells < 0:
             raise InputError(_CUT_SHORT)
         ends = room[:n_cells].reshape(-1, len(bits)) - start
@@ -111,11 +112,7 @@ def _walk(data: Any, widths: Any, bits: Any, position: int, stop: int, ends: NDA
     return n_cells
 
 
-@cache
-def _compiled_walk() -> Callable[..., int]:
-    from numba import njit
-
-    return njit(cache=True, nogil=True)(_walk)
+_compiled_walk = kernel()(_walk)
 
 
 def _block_columns(
@@ -182,10 +179,18 @@ def _ragged(field: Field, cells: pa.Array, counts: NDArray[np.uint32]) -> pa.Arr
 
 
 def _text(field: Field, cells: pa.Array) -> pa.Array:
-    if field.datatype == "unicodechar" and len(cells):
-        units = np.frombuffer(bytes_of(cells), ">u2")
-        if units.max(initial=0) < 128:
-            cells = cut(units.astype(np.uint8), offsets_of(cells) // 2)
-        else:
-            cells = pa.array([cell.decode("utf-16-be", "replace").encode() for cell in cells.to_pylist()])
+    if field.has_several_strings:  # They are read as one, as in TABLEDATA, so a NUL is only padding.
+        unit = np.frombuffer(bytes_of(cells), ">u2" if field.datatype == "unicodechar" else "u1")
+        cells = cut(np.where(unit, unit, ord(" ")).astype(unit.dtype).view(np.uint8), offsets_of(cells))
+    if field.datatype == "unicodechar":
+        cells = _as_utf8(cells)
     return field.without_null_value(stored_text(cells, padded=not field.is_ragged))
+
+
+def _as_utf8(cells: pa.Array) -> pa.Array:
+    units = np.frombuffer(bytes_of(cells), ">u2").astype(np.uint16)
+    if units.max(initial=0) < 0x80:
+        return cut(units.astype(np.uint8), offsets_of(cells) // 2)
+    # A unit takes one to three bytes in UTF-8, and each half of a surrogate pair two.
+    sizes = 1 + (units >= 0x80).astype(np.uint8) + ((units >= 0x800) & (units >> 11 != 0xD800 >> 11))
+    return cut(str(bytes_of(cells), "utf-16-be").encode(), running_total(sizes)[offsets_of(cells) // 2])

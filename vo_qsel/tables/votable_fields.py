@@ -61,12 +61,20 @@ class Field:
     def is_text(self) -> bool:
         return self.element_type == pa.string()
 
+    @property
+    def has_several_strings(self) -> bool:
+        """Whether a cell is an array of strings, as ``arraysize="8x3"`` says."""
+        return self.is_text and len(self.shape) + self.is_ragged > 1
+
     def without_null_value(self, elements: pa.Array) -> pa.Array:
         """Null wherever an element is the FIELD's VALUES null."""
         if self.null is None or elements.type == pa.bool_():
             return elements
+        null = self.null.strip()
+        if pa.types.is_integer(elements.type):
+            null = re.sub(r"^\+|\.0*$", "", null)  # as in +99 or -99.0
         try:
-            null = pa.scalar(self.null.strip()).cast(elements.type)
+            null = pa.scalar(null).cast(elements.type)
         except pa.ArrowInvalid:  # no element can equal a value that is not of its type
             return elements
         return pc.if_else(pc.equal(elements, null), pa.scalar(None, elements.type), elements)

@@ -25,6 +25,7 @@ MAX_ELEMENTS = 100_000
 
 _ROWS_START = re.compile(rb"<(TABLEDATA|STREAM)(?:\s[^<>]{0,200}[^<>/])?>")
 _ENCODING = re.compile(rb"""<\?xml[^>]{0,80}encoding\s*=\s*["']([^"']*)""")
+_PADDING_INSIDE = re.compile(rb"=[=\s]*+[^=\s]")  # the decoder would shift every byte after it
 _LIFTED = f"lifted-{os.urandom(8).hex()}"  # an attribute that no document can have of its own
 
 Lifted = dict[str, Any]
@@ -96,13 +97,18 @@ def _lift_rows(data: Contents) -> tuple[Contents, Lifted]:
         rows: Any = None
         if tag[1] == b"TABLEDATA":
             rows = plain_cells(data, tag.end(), position, is_utf8)
-        elif data[position : position + 2] == b"</" and data.find(b"&", tag.end(), position) < 0:
+        elif data[position : position + 2] == b"</" and _is_plain_base64(data, tag.end(), position):
             rows = memoryview(data)[tag.end() : position]
         if rows is not None:
             key = str(len(lifted))
             kept += [data[done : tag.end() - 1], f' {_LIFTED}="{key}">'.encode()]
             lifted[key], done = rows, position
     return b"".join([*kept, data[done:]]) if kept else data, lifted
+
+
+def _is_plain_base64(data: Contents, start: int, end: int) -> bool:
+    padding = data.find(b"=", start, end)
+    return data.find(b"&", start, end) < 0 and (padding < 0 or not _PADDING_INSIDE.match(data, padding, end))
 
 
 class _Parser:
@@ -240,4 +246,7 @@ def _stream(data: Element, lifted: Lifted) -> bytes:
         raise InputError(
             "its rows are not TABLEDATA, or BINARY or BINARY2 in base64. Save it as one of these."
         )
-    return pybase64.b64decode(lifted.pop(stream.get(_LIFTED, ""), None) or stream.text or "")
+    text = (stream.text or "").encode()
+    if _PADDING_INSIDE.search(text):
+        raise InputError("its base64 rows have padding in their midst, so it is damaged. Save it again.")
+    return pybase64.b64decode(lifted.pop(stream.get(_LIFTED, ""), text))

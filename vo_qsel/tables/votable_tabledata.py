@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import MAX_COLUMNS, Contents, each
+from vo_qsel.tables.assembly import MAX_COLUMNS, Contents, block_bytes, each
 from vo_qsel.tables.buffers import bytes_of, cut, from_values, is_ascii, nested, running_total
 from vo_qsel.tables.text_cells import blanked, declared
 from vo_qsel.tables.votable_fields import Field
 
-_BLOCK_BYTES = 2 << 20
 _ESCAPES = {"\r\n": "\n", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _OTHER_ESCAPE = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos);)")
 _POSITION = re.compile(r"pos[._]eq[._](ra|dec)", re.IGNORECASE)
@@ -25,8 +24,9 @@ def plain_cells(data: Contents, start: int, end: int, is_utf8: bool) -> list[pa.
 
     Nearly all do, and NumPy finds their cells far faster than an XML parser. For the others, None.
     """
-    edges = [start]
-    while (row_end := data.find(b"</TR>", edges[-1] + _BLOCK_BYTES, end - len(b"</TR>") - 256)) > 0:
+    first_row = data[start : max(data.find(b"</TR>", start, end), start)]
+    edges, step = [start], block_bytes(first_row.count(b"<TD"))
+    while (row_end := data.find(b"</TR>", edges[-1] + step, end - len(b"</TR>") - 256)) > 0:
         edges.append(row_end + len(b"</TR>"))
     spans = list(zip(edges, [*edges[1:], end], strict=True))
     blocks = each(partial(_block_cells, data, is_utf8), spans, end - start)

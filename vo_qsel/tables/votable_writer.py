@@ -18,8 +18,8 @@ from vo_qsel.tables.buffers import (
     cut_evenly,
     is_ascii,
     offsets_of,
+    packed_rows,
     running_total,
-    side_by_side,
 )
 from vo_qsel.tables.layout import (
     Column,
@@ -177,14 +177,14 @@ def _binary_rows(columns: Sequence[Column], flagged: bool, piece: list[pa.Array]
     for column, cells in zip(columns, piece, strict=True):
         if column.is_text or column.is_ragged:
             counts, varying = _text_bytes(column, cells) if column.is_text else _vector_bytes(column, cells)
-            stretches += [cut_evenly(side_by_side([*fixed, (counts, np.dtype(">i4"))], n_rows)), varying]
+            stretches += [cut_evenly(packed_rows([*fixed, (counts, np.dtype(">i4"))], n_rows)), varying]
             fixed = []
         else:
             fixed.append((column.elements(cells), column.dtype))
     if not stretches:
-        return side_by_side(fixed, n_rows).reshape(-1).data
+        return packed_rows(fixed, n_rows).reshape(-1).data
     if fixed:
-        stretches.append(cut_evenly(side_by_side(fixed, n_rows)))
+        stretches.append(cut_evenly(packed_rows(fixed, n_rows)))
     return bytes_of(pc.binary_join_element_wise(*stretches, b""))
 
 

@@ -1,7 +1,6 @@
 """A table out: as a stream of bytes, or into a file that appears whole or not at all."""
 
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -76,6 +75,8 @@ def write_atomically(pieces: Iterable[bytes], path: str | Path) -> None:
 
 
 def _gzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    packer = zlib.compressobj(level=1, wbits=31)
+    from isal import isal_zlib  # seven times as fast as zlib
+
+    packer = isal_zlib.compressobj(level=1, wbits=31)
     yield from map(packer.compress, pieces)
     yield packer.flush()
