@@ -8,8 +8,20 @@ from hypothesis import strategies as st
 
 from tests.archives.native_tables import described
 from vo_qsel.errors import InputError
-from vo_qsel.tables.positions import astrometry, optional_positions, parse_dec, parse_ra
-from vo_qsel.tables.sexagesimal import format_dec, format_ra
+from vo_qsel.tables.astrometry import pick_astrometry, read_astrometry
+from vo_qsel.tables.columns import Header
+from vo_qsel.tables.positions import (
+    no_positions_error,
+    optional_positions,
+    parse_dec,
+    parse_ra,
+    read_position,
+)
+from vo_qsel.tables.sexagesimal import format_dec, format_ra, parse_degrees
+
+
+def astrometry(table):
+    return pa.table(read_astrometry(table, pick_astrometry(table, Header(table.schema), {})))
 
 
 @pytest.mark.parametrize(
@@ -43,6 +55,15 @@ def test_printed_angles_read_back(ra, dec):
     assert parse_dec(format_dec(dec)) == pytest.approx(dec, abs=0.0501 / 3600)
 
 
+@given(st.lists(st.lists(st.one_of(st.none(), st.text("0123456789:.+- hmsd°′", max_size=12)), max_size=8)))
+def test_a_cell_is_read_the_same_whatever_its_neighbours(chunks):
+    def parse(chunks):
+        return parse_degrees(pa.chunked_array(chunks, pa.string()), in_hours=True)
+
+    chunks = [["12:30", *chunk, "-1 02 03."] for chunk in chunks] + [[]]
+    np.testing.assert_array_equal(parse(chunks), [parse([[cell]])[0] for chunk in chunks for cell in chunk])
+
+
 @pytest.mark.parametrize(
     "columns",
     [
@@ -58,6 +79,12 @@ def test_printed_angles_read_back(ra, dec):
         {"RA1950||pos.eq.ra;meta.main": [1.0], "DE1950||pos.eq.dec;meta.main": [1.0], "_RA.icrs": [187.5],
          "_DE.icrs": [-0.5]},
         {"ra_1": [187.5], "dec_1": [-0.5], "ra_2": [187.5001], "dec_2": [-0.5]},
+        {"coords": ["12:30:00 -00:30:00"]},
+        {"Position": ["12 30 00.0 -00 30 00"]},
+        {"RA, Dec": ["(187.5, -0.5)"]},
+        {"coord": ["12h30m00s−00d30m00s"]},
+        {"where||pos.eq": pa.array([[187.5, -0.5]], pa.list_(pa.float64(), 2))},
+        {"name": ["SDSS J123000.00-003000.0"], "position": ["left"]},
         {"RAh": [12], "RAm": [30], "RAs": [0.0], "DE-": ["-"], "DEd": [0], "DEm": [30], "DEs": [0.0]},
     ],
     ids=lambda columns: ",".join(columns),
@@ -73,6 +100,18 @@ def test_rows_without_a_usable_position_are_kept_as_nan():
     np.testing.assert_array_equal(ra, [10, np.nan, np.nan, np.nan, 0, np.nan])
     assert (np.isnan(ra) == np.isnan(dec)).all()
     assert len(optional_positions(table.slice(0, 0)).ra_deg) == 0
+
+
+def test_one_column_may_hold_both_coordinates_with_or_without_a_sign():
+    cells = ["187.5 0.5", "12 30 00 00 30 00", "12:30:00+00:30:00", "187.5,+0.5", "187.5", None, "1 2 3 4"]
+    ra, dec, *_ = optional_positions(pa.table({"where": cells}), {"ra": "where", "dec": "where"})
+    np.testing.assert_array_equal([ra, dec], [[187.5] * 4 + [np.nan] * 3, [0.5] * 4 + [np.nan] * 3])
+
+
+def test_a_part_that_holds_only_bad_rows_is_not_taken_for_swapped_columns():
+    table = pa.table({"ra": [10.0] * 9, "dec": [1.0] * 8 + [99.0]})
+    picks = pick_astrometry(table, Header(table.schema), {})
+    assert np.isnan(read_position(table.slice(8), picks).dec_deg).all()
 
 
 def test_a_wrong_name_lists_the_columns_and_the_option():
@@ -93,8 +132,7 @@ def test_naming_one_half_finds_its_own_partner():
     [
         ({"ra_qso": [1.0], "dec_qso": [2.0], "ra_lens": [3.0], "dec_lens": [2.0]}, "they differ. Choose"),
         ({"ra": [2.0, 3.0], "dec": [150.0, 151.0]}, "swapped"),
-        ({"RAB1950": [1.0], "DEB1950": [2.0]}, "ICRS or J2000"),
-        ({"RA||||||eq_FK4 equinox=B1950": [1.0], "Dec": [2.0]}, "another equinox"),
+        ({"ra": ["010:30:00", "187:30:00"], "dec": [1.0, 2.0]}, "past 24 hours.*ra=ra:dms"),
         ({"ra|km": [1.0], "dec": [2.0]}, "'km', which cannot be turned into deg"),
     ],
 )
@@ -103,8 +141,27 @@ def test_doubtful_positions_stop(columns, words):
         astrometry(described(columns))
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"RAB1950": [1.0], "DEB1950": [2.0]},
+        {"RA||||||eq_FK4 equinox=B1950": [1.0], "Dec": [2.0]},
+        {"RAdeg|||Right ascension (1950)": [1.0], "DEdeg|||Declination (1950)": [2.0]},
+        {"RAh|||Right Ascension 1950.0": [1]} | {name: [1] for name in ("RAm", "RAs", "DE-", "DEd", "DEm", "DEs")},
+        {"l": [1.0], "b": [2.0]},
+        {"GLON": [1.0], "GLAT": [2.0]},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)  # fmt: skip
+def test_positions_in_another_frame_are_not_taken_and_the_error_says_why(columns):
+    table = described(columns)
+    assert optional_positions(table) is None
+    assert "Galactic or of another equinox: convert" in str(no_positions_error(Header(table.schema)))
+
+
 def test_a_table_may_have_no_positions():
-    assert optional_positions(pa.table({"parallax": [1.0], "pmra": [1.0], "pmdec": [1.0]})) is None
+    columns = {"parallax": [1.0], "pmra": [1.0], "pmdec": [1.0], "name": ["FIRST J122906.7+020308"]}
+    assert optional_positions(pa.table(columns)) is None
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def row_of(columns, overrides={}):  # noqa: B006
         ("PSFMAG_{1}", "psf"),
         ("{0}pmag", "psf"),
         ("modelMag_{0}", "model"),
+        ("cModelMag_{0}", "model"),
         ("{0}", "model"),
         ("{1}", "model"),
         ("{0}mag", "model"),
@@ -47,6 +48,43 @@ def test_petrosian_magnitudes_are_never_psf_ones():
     with pytest.raises(InputError, match="lost the letter case"):
         row_of(bands("{1}PMAG"))
     assert row_of(bands("{1}PMAG"), {"psf_{band}": "{BAND}PMAG"})["psf_z"] == 19
+
+
+def test_model_magnitudes_are_preferred_to_cmodel_ones():
+    assert row_of(bands("cModelMag_{0}", 21.0) | bands("modelMag_{0}"))["model_u"] == 19
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        (bands("petroMag_{0}"), "'petroMag_u' holds Petrosian, fibre.*model_{band}=petroMag_{band}"),
+        (bands("fiberMag_{0}"), "'fiberMag_u' holds Petrosian, fibre"),
+        (bands("psfFlux_{0}"), "'psfFlux_u' seems to hold fluxes"),
+        (bands("{0}", 75.0), "'u' seems to hold fluxes"),
+        (dict.fromkeys(["u-g", "g-r", "r-i", "i-z"], (0.2,)), "colours alone will not do"),
+    ],
+)
+def test_other_photometry_is_refused_for_what_it_is(columns, words):
+    with pytest.raises(InputError, match=words):
+        recognise(described({"ra": [1.0], "dec": [2.0]} | columns), survey=load_surveys()["sdss"])
+
+
+def test_right_ascensions_that_may_be_hours_are_remarked_on():
+    def notes(ra, overrides={}):  # noqa: B006
+        return recognise(pa.table({"ra": ra, "dec": np.linspace(0, 60, 20)}), overrides).notes
+
+    assert "If it is in hours, give --column ra=ra:h" in notes(np.linspace(8, 17, 20))[0]
+    assert notes(np.linspace(8, 17, 20), {"ra": "ra:h"}) == notes(np.linspace(8, 170, 20)) == []
+
+
+def test_galactic_columns_named_as_the_position_are_remarked_on():
+    (note,) = recognise(pa.table({"l": [100.0], "b": [2.0]}), {"ra": "l", "dec": "b"}).notes
+    assert "'l' seems to be Galactic" in note
+
+
+def test_an_error_without_a_unit_is_in_its_values_unit():
+    row = row_of({"pmra|arcsec/yr": [0.004], "pmdec|arcsec/yr": [0.0], "pmra_error": [0.002]})
+    assert (row["pmra"], row["pmra_err"]) == pytest.approx((4, 2))
 
 
 def test_johnson_and_gaia_magnitudes_are_not_sdss_ones():
@@ -179,6 +217,8 @@ def test_overrides_rename_rescale_and_refuse():
     assert row == {f"psf_{band}": 19 for band in "ugriz"} | {"first_peak": 2}
     with pytest.raises(InputError, match=r"'psfu' is none of our columns.*psf_u"):
         row_of(columns, {"psfu": "u"})
+    with pytest.raises(InputError, match=r"'u' is none of our columns.*psf_u.*model_u"):
+        row_of(columns, {"u": "u"})
 
 
 def test_no_rows_give_the_same_columns_as_some():

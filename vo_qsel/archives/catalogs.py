@@ -11,7 +11,7 @@ from vo_qsel.archives.recognise import expanded, recognise
 from vo_qsel.archives.surveys import Survey, load_declared, survey_named
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.regions import Region
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES
+from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES
 
 
 class Catalog(Protocol):
@@ -77,14 +77,14 @@ def open_catalog(
     """
     survey = survey_named(survey) if isinstance(survey, str) else survey
     overrides = overrides_for(survey, overrides)
-    if location and not _is_service(survey, str(location)):
+    if location and not is_service(survey, str(location)):
         return LocalCatalog(survey, Path(location).expanduser(), overrides, progress)
     from vo_qsel.archives.remote import RemoteCatalog
 
     return RemoteCatalog(survey, location, offline=offline, overrides=overrides, not_null=not_null)
 
 
-def _is_service(survey: Survey, location: str) -> bool:
+def is_service(survey: Survey, location: str) -> bool:
     is_named = any(service.name.lower() == location.lower() for service in survey.services)
     return location.lower().startswith(("http://", "https://")) or (is_named and not Path(location).exists())
 

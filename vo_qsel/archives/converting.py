@@ -13,6 +13,7 @@ from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.archives.picking import SAYS_NOTHING
 from vo_qsel.archives.surveys import Survey
 from vo_qsel.errors import InputError
+from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES, error_columns, read_astrometry
 from vo_qsel.tables.columns import (
     Pick,
     Picks,
@@ -27,7 +28,6 @@ from vo_qsel.tables.columns import (
 )
 from vo_qsel.tables.declared import declared_fields
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES, error_columns, read_astrometry
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 

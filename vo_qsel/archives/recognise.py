@@ -1,23 +1,25 @@
 """Turning anybody's table into one with our declared columns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from vo_qsel.archives.converting import convert, is_ab
+from vo_qsel.archives.converting import convert
 from vo_qsel.archives.picking import pick_survey
+from vo_qsel.archives.remarks import remarks, why_no_magnitudes
 from vo_qsel.archives.surveys import Survey, in_band, load_declared
 from vo_qsel.errors import InputError
-from vo_qsel.tables.columns import Header, Pick, Picks, as_text, is_text, is_unreadable, sample_of
+from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES, pick_astrometry
+from vo_qsel.tables.columns import Header, Pick, Picks, as_text, sample_of
 from vo_qsel.tables.declared import declared_fields
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES, named_pairs, no_positions_error, pick_astrometry
-from vo_qsel.tables.sexagesimal import parse_degrees
+from vo_qsel.tables.positions import named_pairs, no_positions_error
 
 _LONG_IDS = ("sdss_id", "spec_id", "gaia_id")
 _MEANINGFUL_ALONE = ("sdss_id", "spec_id", "spec_class", "spec_z", "spec_z_warning")
+_ERRORS_OF = {"parallax": "parallax_err", "pmra": "pmra_err", "pmdec": "pmdec_err"}
+"""An error with no unit of its own is in its value's."""
 _MATCH_RESULTS = ("status", "sep", "p_match")
 
 
@@ -83,11 +85,10 @@ def pick_columns(
             notes.append(
                 f"The ids in {picks.pop(role).name!r} have lost digits, as in a spreadsheet: not used."
             )
-    return picks, [
-        *dict.fromkeys(notes),
-        *_remarks(table, header, picks, surveys),
-        *_non_numbers(table, picks),
-    ]
+    for role, error in _ERRORS_OF.items():
+        if role in picks and error in picks and not picks[error].unit:
+            picks[error] = picks[error]._replace(unit=picks[role].unit)
+    return picks, [*dict.fromkeys(notes), *remarks(table, header, picks, surveys)]
 
 
 def expanded(overrides: Mapping[str, str], surveys: Iterable[Survey]) -> dict[str, str]:
@@ -103,7 +104,8 @@ def expanded(overrides: Mapping[str, str], surveys: Iterable[Survey]) -> dict[st
         if key.lower() in roles:
             plain[key.lower()] = name
         elif not any(in_band(key.lower(), band) in plain for band in ("u", "j", "w1") if "{" in key):
-            close = get_close_matches(key.lower(), roles, n=4, cutoff=0.4)
+            close = [role for role in roles if key.lower() in role.split("_")][:4]
+            close = close or get_close_matches(key.lower(), roles, n=4, cutoff=0.4)
             raise InputError(
                 f"In --column {key}={name}, {key!r} is none of our columns. "
                 f"Ours comes first, as in ra=RAJ2000. The nearest are: {', '.join(close or roles[:2])}."
@@ -129,10 +131,9 @@ def _require(header: Header, picks: Picks, survey: Survey) -> None:
     if "ra" not in picks and not survey.whole:
         raise no_positions_error(header)
     if not picks.keys() & set(survey.measurements) and not survey.whole:
-        raise InputError(
-            f"No {survey.label} measurements were recognised. {header.listing()} "
-            f"Name them, as in --column {survey.measurements[0]}=NAME."
-        )
+        why = why_no_magnitudes(header) if survey.name == "sdss" else ""
+        remedy = why or f"Name them, as in --column {survey.measurements[0]}=NAME."
+        raise InputError(f"No {survey.label} measurements were recognised. {header.listing()} {remedy}")
 
 
 def _is_rounded(table: pa.Table, pick: Pick) -> bool:
@@ -144,40 +145,3 @@ def _is_rounded(table: pa.Table, pick: Pick) -> bool:
     if any("e+" in text.lower() for text in ids):
         return True
     return len(ids) > 1 and all(len(text) > 15 and not text[15:].strip("0") for text in ids)
-
-
-def _remarks(table: pa.Table, header: Header, picks: Picks, surveys: list[Survey]) -> Iterator[str]:
-    for survey in surveys:
-        for band, offset in survey.ab_offsets.items():
-            if (pick := picks.get(f"{band}_mag")) and is_ab(table, pick):
-                yield f"{pick.name!r} says that it is AB: {offset} was taken off to give {survey.system}."
-    if (pick := picks.get("pmra")) and pick.unit == "arcsec/yr" and not header.pick(pick.name).unit:
-        yield (
-            f"The motions in {pick.name!r} were read as arcsec/yr. "
-            f"If that is wrong, give --column pmra={pick.name}:mas/yr, and likewise pmdec."
-        )
-    if "ra" in picks and (n_null := table[picks["ra"].name].null_count):
-        for ra, dec in ((pair["ra"].name, pair["dec"].name) for pair in named_pairs(header)):
-            if table[ra].null_count < n_null:
-                yield (
-                    f"{n_null:,} rows have no position in {picks['ra'].name!r}. More have one in {ra!r}: "
-                    f"to use that, give --column ra={ra} --column dec={dec}."
-                )
-                break
-    for kind in ("psf", "model"):
-        bands = [band for band in "ugriz" if f"{kind}_{band}" in picks]
-        if 0 < len(bands) < 5:
-            yield f"Only the bands {', '.join(bands)} were found for SDSS {kind} magnitudes."
-
-
-def _non_numbers(table: pa.Table, picks: Picks) -> Iterator[str]:
-    """Cells such as "<15.2" are read as missing, which the user should know."""
-    for role, pick in picks.items():
-        field, cells = declared_fields().get(role), table[pick.name]
-        if not (field and pa.types.is_floating(field.type) and role != "epoch" and is_text(cells.type)):
-            continue
-        odd = cells.filter(is_unreadable(cells))
-        if role in ("ra", "dec"):
-            odd = odd.filter(np.isnan(parse_degrees(odd, in_hours=False)))
-        if len(odd):
-            yield f"{pick.name!r} has cells that are not numbers ({len(odd):,}), such as {str(odd[0])!r}."

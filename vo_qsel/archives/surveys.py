@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from vo_qsel.errors import InputError, NotFoundError
 from vo_qsel.settings import home_folder
+from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES
 from vo_qsel.tables.declared import ARROW_TYPES, declared_fields
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES
 
 FORMAT_VERSION = 1
 ALL_SKY = "all-sky"

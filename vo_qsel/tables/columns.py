@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables import units
+from vo_qsel.tables.buffers import is_ascii
 from vo_qsel.tables.metadata import ColumnInfo
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -26,7 +27,7 @@ class Pick(NamedTuple):
     name: str
     unit: str = ""
     element: int | None = None
-    """The place within a vector column, such as a photoObj file's five bands."""
+    """The place within a cell that holds several values, such as photoObj's five bands, or both coordinates."""
 
     def __str__(self) -> str:
         return self.name if self.element is None else f"{self.name}[{self.element}]"
@@ -54,6 +55,7 @@ class Header:
         self.names: list[str] = schema.names
         self.infos = {field.name: ColumnInfo.of(field) for field in schema}
         self._units = {name: info.unit for name, info in self.infos.items()}
+        self._ucds = {name: info.ucd.lower() for name, info in self.infos.items() if info.ucd}
         self._exact = {name: name for name in self.names}
         self._folded: dict[str, list[str]] = {}
         for name in self.names:
@@ -68,7 +70,8 @@ class Header:
         return Pick(name, self._units[name] or usual_unit)
 
     def with_ucd(self, *ucds: str) -> list[str]:
-        return [name for name in self.names if self.infos[name].ucd.lower() in map(str.lower, ucds)]
+        wanted = {ucd.lower() for ucd in ucds}
+        return [name for name, ucd in self._ucds.items() if ucd in wanted]
 
     def find(self, spelling: str, *, any_case: bool = True) -> Pick | None:
         """The one column that answers to ``NAME``, ``NAME:USUAL_UNIT`` or ``ucd:WORDS``."""
@@ -125,26 +128,41 @@ def values_of(table: pa.Table, pick: Pick) -> pa.ChunkedArray:
 def sample_of(table: pa.Table, pick: Pick) -> pa.ChunkedArray:
     """Some values from all through a column, without nulls: enough to tell what it holds."""
     column = values_of(table, pick)
-    if column.null_count:
-        column = column.drop_null()
-    step = len(column) // _SAMPLE_ROWS
-    return column.take(np.arange(0, len(column), step)) if step > 1 else column
+    if not column.null_count:
+        return column.take(_spread(len(column)))
+    given = np.flatnonzero(column.is_valid().to_numpy())
+    return column.take(given[_spread(len(given))])
+
+
+def spread_rows(table: pa.Table) -> pa.Table:
+    """Some rows from all through a table."""
+    return table.take(_spread(len(table)))
+
+
+def _spread(n_rows: int) -> NDArray[np.intp]:
+    return np.arange(0, n_rows, max(n_rows // _SAMPLE_ROWS, 1))
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Trimmed text, with null for blanks."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return _null_unless(pc.not_equal(text, ""), text)
 
 
 def only_matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
-    return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+    return _null_unless(pc.match_substring_regex(text, pattern), text)
+
+
+def _null_unless(keep: pa.ChunkedArray, text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return text if pc.all(keep).as_py() else pc.if_else(keep, text, None)
 
 
 def as_floats(column: pa.ChunkedArray, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
     """Values, possibly read-only, with NaN for null and for text that is not a number."""
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        text = pc.replace_substring(pc.utf8_normalize(as_text(column), "NFKC"), "−", "-")
+        text = as_text(column)
+        if not all(map(is_ascii, text.chunks)):
+            text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
         column = only_matching(text, _NUMBER)
     return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
 
