@@ -1,10 +1,10 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile -t vo-qsel .
 FROM python:3.11.9-slim-bookworm
 
-# Numba compiles on first use, and the installed package is not the user's to write in.
+# Code that is compiled on first use goes in the volume, so that a new container need not compile it again.
 ENV VO_QSEL_HOME=/data \
     VO_QSEL_CONFIG=/etc/vo-qsel.toml \
-    NUMBA_CACHE_DIR=/data/compiled \
+    XDG_CACHE_HOME=/data/compiled \
     PYTHONUNBUFFERED=1
 
 WORKDIR /source

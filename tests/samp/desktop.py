@@ -11,7 +11,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 import urllib.request
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +20,8 @@ import pytest
 from astropy.io.votable import parse
 from pyvo import samp
 
+from tests.service.serving import eventually
+
 samp.conf.use_internet = False
 
 _CLONE_NEWNET = 0x40000000
@@ -28,15 +29,6 @@ _COMMANDS = {
     "topcat": "-nocheckvers -samp",
     "aladin": "-local -noreleasetest -nolog -nohub -noplugin -nobookmarks -nobanner -location=700,0,900,950",
 }
-
-
-def eventually(probe, timeout_s=60, what="the expected state"):
-    """Poll until ``probe()`` gives something true, and return it."""
-    deadline = time.monotonic() + timeout_s
-    while not (found := probe()):
-        assert time.monotonic() < deadline, f"{what} did not come within {timeout_s} s"
-        time.sleep(0.05)
-    return found
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from pyvo import samp
 from werkzeug.serving import make_server
 
 from tests.samp.browser import chromium, watched_page
-from tests.samp.desktop import eventually, loopback_only
+from tests.samp.desktop import loopback_only
 from tests.samp.tools import FIRST_ID, Tool, make_run, photometry, running_hub
-from tests.service.serving import serving
+from tests.service.serving import eventually, serving
 from vo_qsel.selection.cuts import ranked
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.recipe import Recipe
@@ -67,8 +67,13 @@ def test_from_coordinates_to_a_downloaded_list(page, site):
     url, run = site
     p_qso = ranked(run)["p_qso"].to_numpy()
     page.goto(url)
-    page.get_by_label("Right ascension").fill("08 30 00")
-    page.get_by_label("Declination").fill("+01:30:00")
+    paste = """(field, text) => {
+        const clipboardData = new DataTransfer();
+        clipboardData.setData("text", text);
+        field.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+    }"""
+    page.get_by_label("Right ascension").evaluate(paste, "08 30 00 +01 30 00")
+    expect(page.get_by_label("Declination")).to_have_value("+01 30 00")
     page.get_by_label("Radius").fill("0.2333")
     page.get_by_label("Unit").select_option("deg")
     page.get_by_label("Name of the run").fill("typed")
@@ -106,12 +111,20 @@ def test_from_coordinates_to_a_downloaded_list(page, site):
     assert len(rows) == len(kept)
     assert [row["row_id"] for row in rows[:10]] == listed_ids(page)[:10]
 
+    expect(page.locator("#snippet")).to_contain_text("p_qso >= 0.01\n")
+    page.locator("#observing").scroll_into_view_if_needed()
+    expect(page.locator("#forecast")).to_contain_text(f"{len(kept)} targets should give {kept.sum():.1f} ±")
+    page.get_by_label("Least p_qso, as a number").fill("0.9")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Targets as CSV").click()
+    assert len(download.value.path().read_text().splitlines()) == 1 + sum(p_qso >= 0.9)
+
 
 def test_mistakes_in_the_form_are_explained(page, site):
     page.goto(site[0])
     for label, text, words in (
-        ("Declination", "91", "'91' is not a declination"),
-        ("Radius", "wide", "'wide' is not a radius"),
+        ("Declination", "91 00 00", "'91 00 00' is not a declination"),
+        ("Radius", "wide", "The radius 'wide arcmin' must be"),
         ("Name of the run", MARKUP, f"{MARKUP!r} cannot name a run"),
         ("Name of the run", "field", "already a run named 'field'"),
     ):
@@ -122,7 +135,6 @@ def test_mistakes_in_the_form_are_explained(page, site):
         expect(page.get_by_role("alert")).to_contain_text(words)
         assert page.locator("#fault *").count() == 0
         field.fill(before)
-    forgive(page, "status of 40")
 
 
 def test_a_dropped_file_keeps_its_ids_exact_and_its_markup_as_text(page, site, tmp_path):
@@ -145,6 +157,15 @@ def test_a_dropped_file_keeps_its_ids_exact_and_its_markup_as_text(page, site, t
     page.get_by_text(re.compile(r"All \d+ columns")).click()
     assert page.locator(".columns").get_by_text(MARKUP, exact=True).count() == 2
     assert page.locator("main img, main b").count() == 0
+
+    page.get_by_placeholder("Find J-name or id").fill(str(FIRST_ID + 1))
+    page.keyboard.press("Enter")
+    expect(page.locator("#source h2")).to_have_text(str(FIRST_ID + 1))
+    run_url = page.url
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("button", name="Delete this run").click()
+    page.wait_for_url(f"{site[0]}/")
+    assert page.request.get(run_url).status == 404
 
 
 def test_markup_in_the_name_of_a_run_or_a_source_stays_text(page, site):
@@ -213,13 +234,14 @@ def test_a_box_in_one_plot_selects_in_the_table_and_a_click_opens_a_source(page,
 def test_a_forecast_follows_the_goal_and_its_targets_can_be_downloaded(page, site):
     url, run = site
     page.goto(f"{url}/runs/field")
+    page.get_by_label("Choose targets by").select_option("budget")
     page.get_by_label("Number of targets").fill("7")
     page.keyboard.press("Tab")
     best = ranked(run)["p_qso"].to_numpy()[:7]
     expect(page.locator("#forecast")).to_contain_text(f"7 targets should give {best.sum():.1f} ±")
     page.get_by_label("Site").fill("keck")
     page.get_by_label("Evening of").fill("2027-02-05")
-    expect(page.locator("#forecast")).to_contain_text("dark hours")
+    expect(page.locator("#forecast")).to_contain_text("night of 2027-02-05")
     expect(page.locator("#forecast")).not_to_have_attribute("aria-busy", "true")
     with page.expect_download() as download:
         page.get_by_role("link", name="Targets as Keck starlist").click()

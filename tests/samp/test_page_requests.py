@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ import requests
 
 from tests.samp.tools import FIRST_ID, make_run, photometry
 from tests.service.serving import TOKEN, serving
-from vo_qsel.selection.cuts import ranked
+from vo_qsel.samp.fetching import RemoteRun
+from vo_qsel.selection.cuts import Cuts, ranked
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.service import pages_view
@@ -38,13 +40,17 @@ def url(simulated):
         yield url
 
 
+def row_ids_in(csv_text):
+    return [int(row["row_id"]) for row in csv.DictReader(csv_text.splitlines())]
+
+
 @pytest.mark.parametrize("min_p", [0.01, 0.2, 0.5, 0.975, 1])
 def test_the_page_the_download_and_the_linked_rows_agree_at_any_threshold(url, simulated, min_p):
     expected = [row["row_id"] for row in ranked(simulated).to_pylist() if row["p_qso"] >= min_p]
     linked = requests.post(f"{url}/page/a-b/row-ids", json={"min_p": min_p}).json()["row_ids"]
     download = requests.get(f"{url}/runs/a-b/candidates.csv", {"min_p": min_p}).text
     figures = requests.post(f"{url}/page/a-b/rows", json={"min_p": min_p}).json()["figures_html"]
-    assert linked == [int(row["row_id"]) for row in csv.DictReader(download.splitlines())] == expected
+    assert linked == row_ids_in(download) == expected
     assert f'id="n-candidates">{len(expected)}<' in figures
 
 
@@ -52,6 +58,7 @@ def test_a_simulated_run_is_called_so_wherever_it_shows(url):
     source = requests.get(f"{url}/page/a-b/sources/0").json()["html"]
     for text in (requests.get(url).text, requests.get(f"{url}/runs/a-b").text, source):
         assert ">Simulated<" in text
+    assert RemoteRun.at(f"{url}/runs/a-b").parcel().name == "a-b_simulated"
     assert 'data-label="a-b_simulated"' in requests.get(f"{url}/runs/a-b").text
     assert (
         "a-b_simulated_targets.reg"
@@ -59,11 +66,30 @@ def test_a_simulated_run_is_called_so_wherever_it_shows(url):
     )
 
 
-def test_the_snippet_runs_as_it_stands_and_gives_the_candidates(url, simulated):
-    snippet = re.search(r'(?s)<code id="snippet">(.*?)</code>', requests.get(f"{url}/runs/a-b").text)[1]
-    names = {}
-    exec(html.unescape(snippet), names)
-    assert sorted(names["candidates"]["row_id"]) == sorted(simulated.candidates()["row_id"].to_pylist())
+@pytest.mark.parametrize(
+    "cuts", [Cuts(), Cuts(0.3, 19.5, keep_extended=True), Cuts(0.9, 23, keep_flagged=True)]
+)
+def test_the_snippet_runs_and_gives_the_download_at_any_threshold(url, simulated, cuts, request):
+    name = request.node.callspec.id
+    recipe = replace(Recipe.from_dict(simulated.summary.recipe), cuts=cuts)
+    run = run_selection(recipe, Store(simulated.folder.parents[1]), name=name)
+    snippet = re.search(r'(?s)<code id="snippet">(.*?)</code>', requests.get(f"{url}/runs/{name}").text)[1]
+    # A stored probability lies just above or just below the shortest decimal that stands for it.
+    on_the_edge = map(str, run.candidates()["p_qso"].to_numpy()[-4:])
+    for min_p in (None, "0", *on_the_edge):
+        names = {}
+        exec(html.unescape(re.sub(r'<span class="min-p">(.*?)</span>', min_p or r"\1", snippet)), names)
+        download = requests.get(f"{url}/runs/{name}/candidates.csv", {"min_p": min_p}).text
+        assert names["candidates"]["row_id"].tolist() == row_ids_in(download) != []
+
+
+def test_the_targets_follow_a_threshold_and_a_misspelt_option_is_refused(url, simulated):
+    def listed(name, min_p):
+        return row_ids_in(requests.get(f"{url}/runs/a-b/{name}", {"min_p": min_p}).text)
+
+    for min_p in (0.1, 0.9):
+        assert listed("targets.csv?include_known=true", min_p) == listed("candidates.csv", min_p) != []
+    assert "no parameter 'BUDGIT'" in requests.get(f"{url}/runs/a-b/targets.csv?budgit=5").text
 
 
 def test_a_field_across_ra_zero_is_plotted_in_one_piece(url):
@@ -152,8 +178,6 @@ def test_an_id_above_two_to_the_63_is_shown_whole(store, home):
         ("a-b/rows", {"min_p": 0.5, "box": [1]}, "malformed"),
         ("a-b/rows", {"min_p": 0.5, "row_ids": [10**30]}, "malformed"),
         ("a-b/row-ids", [], "must hold a JSON object"),
-        ("region", {"kind": "cone", "ra": "25:00:00", "dec": "0"}, "not a radius"),
-        ("region", {"kind": "box", "ra_min": "25:00:00", "ra_max": "1"}, "is not a"),
     ],
 )
 def test_a_malformed_request_gets_a_message(url, path, body, words):
@@ -162,12 +186,14 @@ def test_a_malformed_request_gets_a_message(url, path, body, words):
     assert words in response.json()["error"]
 
 
-def test_a_box_may_be_typed_in_any_notation_and_may_be_a_ring(url):
-    typed = {"kind": "box", "ra_min": "0", "ra_max": "360.0", "dec_min": "-00 30 00", "dec_max": "+1.5"}
-    assert requests.post(f"{url}/page/region", json=typed).json() == {
-        "name": "BOX",
-        "value": "0.0 360.0 -0.5 1.5",
-    }
+def test_a_source_is_found_by_its_name_in_a_starlist_or_by_its_id(url, simulated):
+    def found(text):
+        return requests.post(f"{url}/page/a-b/find", json={"text": text}, headers=JSON).json()
+
+    best = simulated.candidates().to_pylist()[0]
+    name = requests.get(f"{url}/runs/a-b/targets.starlist?include_known=true").text.split()[0]
+    assert found(name) == found(f" {best['sdss_id']}") == {"row_id": best["row_id"]}
+    assert "No source of this run has the designation or sdss_id 'Vega'" in found("Vega")["error"]
 
 
 def test_the_report_is_a_download(url):

@@ -7,8 +7,8 @@ import xmlrpc.client
 import pyarrow as pa
 import pytest
 
-from tests.samp.desktop import eventually
 from tests.samp.tools import FIRST_ID, Tool, photometry, running_hub
+from tests.service.serving import eventually
 from vo_qsel.errors import SampError
 from vo_qsel.samp import inbox
 from vo_qsel.samp import plugin as plugin_module

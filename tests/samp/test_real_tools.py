@@ -12,9 +12,9 @@ from astropy.table import Table
 from playwright.sync_api import expect
 
 from tests.samp.browser import chromium, watched_page
-from tests.samp.desktop import eventually, private_desktop
+from tests.samp.desktop import private_desktop
 from tests.samp.tools import FIRST_ID, make_run, photometry
-from tests.service.serving import serving
+from tests.service.serving import eventually, serving
 from vo_qsel.errors import SampError
 from vo_qsel.samp import hub, sending
 from vo_qsel.samp.plugin import Plugin

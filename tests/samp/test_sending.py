@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from tests.samp.tools import FIRST_ID, Tool, make_run, photometry
 from tests.service.serving import serving
 from vo_qsel.cli.main import main
-from vo_qsel.errors import SampError
+from vo_qsel.errors import SampError, StoreError
 from vo_qsel.samp import hub as hub_module
 from vo_qsel.samp import sending
 from vo_qsel.samp.sending import send_run
@@ -101,6 +101,13 @@ def test_a_client_that_never_answers_does_not_keep_the_table_from_others(hub, ru
     assert "frozen did not answer" in str(report)
 
 
+def test_a_run_that_cannot_be_read_to_its_end_is_an_error(hub, run, capsys):
+    run.table.files[0].write_bytes(b"damaged")
+    with Tool("topcat", "answers, reads"), pytest.raises(StoreError, match="deleted or damaged"):
+        send_run(run, all_sources=True)
+    assert "outbox.py" not in capsys.readouterr().err
+
+
 def test_with_no_hub_it_says_so_and_prints_the_url(lock_file, run):
     result = send("twelve")
     assert result.exit_code == 1
@@ -155,5 +162,7 @@ def test_a_run_on_a_remote_service_is_sent_from_its_url(hub, run, home, tmp_path
         assert sorted(table["my_id"]) == QUASAR_IDS
         assert table["ra"].unit == "deg"
         assert "(12 rows)" in send(f"{url}/runs/twelve/sources.fits").stdout
+        assert "(12 rows)" in send(f"{url}/runs/twelve/candidates.vot?min_p=0&format=votable%2Ftd").stdout
+        assert "no parameter 'MINP'" in send(f"{url}/runs/twelve?minp=0.9").stderr
         assert "There is no run named 'twelv'. Did you mean 'twelve'?" in send(f"{url}/runs/twelv").stderr
         assert "is not the URL of a run" in send(f"{url}/tap").stderr

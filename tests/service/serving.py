@@ -155,10 +155,11 @@ def taplint_faults(stilts, tap_url):
     return faults
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=60, what="the expected state"):
+    """Poll until ``condition()`` gives something true, and return it."""
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
+        assert time.monotonic() < deadline, f"{what} did not come within {seconds} s"
         time.sleep(0.02)
     return outcome
 

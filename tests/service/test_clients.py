@@ -69,6 +69,11 @@ def test_pyvo_reads_the_metadata_and_runs_every_example(url):
     assert (len(counts), counts[0]) == (8, 5)
 
 
+def test_pyvo_is_told_the_tap_url_when_given_the_pages(url):
+    with pytest.raises(pyvo.dal.DALServiceError, match=f"The TAP service is {url}/tap"):
+        pyvo.dal.TAPService(url).run_sync("SELECT * FROM qsel.runs")
+
+
 def test_pyvo_manages_a_job(url):
     service = pyvo.dal.TAPService(f"{url}/tap")
     job = service.submit_job("SELECT nothing")
@@ -127,18 +132,14 @@ def test_topcats_tap_window_runs_a_query(stocked, require, tmp_path, caplog):
     def answered():
         return {record.facts["route"] for record in caplog.records if record.facts["status"] == 200}
 
-    def has_window(title):
-        search = [require("xdotool"), "search", "--onlyvisible", "--name", title]
-        return subprocess.run(search, capture_output=True, check=False).returncode == 0
-
     def click(x, y, text=None):
         desktop.xdotool("mousemove", x, y, "click", 1, "sleep", 1, *(["type", text] if text else []))
 
     with private_desktop(tmp_path, require) as desktop, serving(stocked) as url:
         desktop.start("topcat")
-        eventually(lambda: has_window("Table Access Protocol") or click(650, 40))
-        eventually(lambda: has_window("Service search error"))  # It cannot reach the registry.
-        eventually(lambda: click(349, 494) or not has_window("Service search error"))
+        eventually(lambda: desktop.is_showing("Table Access Protocol") or click(650, 40))
+        eventually(lambda: desktop.is_showing("Service search error"))  # It cannot reach the registry.
+        eventually(lambda: click(349, 494) or not desktop.is_showing("Service search error"))
         click(440, 726, f"{url}/tap")
         click(698, 755)
         eventually(lambda: answered() >= {"/tap/capabilities", "/tap/tables", "/tap/examples"})

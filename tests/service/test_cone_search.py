@@ -37,7 +37,7 @@ def test_the_standard_columns_have_the_standards_types_and_ucds(url):
         ("dec", "double", "POS_EQ_DEC_MAIN"),
         ("mag", "float", "phot.mag"),
     ]
-    assert len(described(cone(url, VERB=1))) == 3
+    assert [len(described(cone(url, VERB=verbosity))) for verbosity in range(4)] == [3, 3, 5, 5]
 
 
 def test_radius_zero_gives_the_columns_and_maxrec_marks_overflow(url):

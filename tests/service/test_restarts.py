@@ -1,11 +1,14 @@
 """Jobs across restarts, kills and several servers on one store."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import requests
+from lxml import etree
 
 from tests.service.serving import (
     RUNAWAY,
@@ -72,6 +75,24 @@ def test_what_a_killed_server_left_on_disk_is_removed(stocked, monkeypatch):
         file.write_text("x")
     with serving(stocked):
         eventually(lambda: not any(file.exists() for file in left))
+
+
+def test_jobs_of_format_1_can_be_read_and_run(home):
+    """What an earlier release stored must open. Never remake the archive: add one for each new format."""
+    shutil.unpack_archive(Path(__file__).with_name("jobs_format1.zip"), home)
+    with serving(home) as url:
+        jobs = {
+            (kind, entry.findtext("{*}runId")): f"{url}/{kind}/{entry.get('id')}"
+            for kind in ("tap/async", "select")
+            for entry in etree.fromstring(requests.get(f"{url}/{kind}").content)
+        }
+        assert "nothing" in state(jobs["tap/async", "failed"])["error"]
+        assert state(jobs["select", "completed"])["run"] == "old"
+        for kind in ("tap/async", "select"):
+            assert finished(requests.post(jobs[kind, "pending"], {"PHASE": "RUN"}).url)["error"] is None
+        for name in ("completed", "pending"):
+            assert requests.get(f"{jobs['tap/async', name]}/results/result").text.split() == ["total", "3"]
+        assert len(rows(requests.get(f"{jobs['select', 'pending']}/results/sources"))) == 10
 
 
 def test_job_records_of_a_newer_version_are_refused(home):

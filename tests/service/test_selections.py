@@ -1,4 +1,5 @@
 import socket
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,7 @@ from tests.service.serving import (
     UWS,
     eventually,
     finished,
+    message,
     photometry,
     query,
     rows,
@@ -17,6 +19,7 @@ from tests.service.serving import (
     serving,
     state,
 )
+from vo_qsel.jobs import selections
 from vo_qsel.sky.regions import Cone
 from vo_qsel.store.store import Store
 from vo_qsel.tables.formats import FORMATS, format_named
@@ -31,7 +34,7 @@ def select(url, files=None, **parameters):
 
 
 def table_file():
-    return ("mine.fits", b"".join(encode(photometry(), format_named("fits"))))
+    return ("folder/mine.fits", b"".join(encode(photometry(), format_named("fits"))))
 
 
 @pytest.fixture
@@ -56,7 +59,9 @@ def await_close(connection):
 def test_a_real_field_is_selected_and_served_at_once(home, shared_data):
     catalogs = {name: str(shared_data / f"fields/field0830_{name}.vot") for name in ("sdss", "2mass")}
     with serving(home, catalogs=catalogs) as url:
-        job = pyvo.dal.AsyncTAPJob(select(url, CONE="127.5 1.5 0.2333", NAME="field", MIN_P=0.8)).wait()
+        job = pyvo.dal.AsyncTAPJob(
+            select(url, CONE="08:30:00 +01:30:00 0.2333", NAME="field", MIN_P=0.8)
+        ).wait()
         job.raise_if_error()
         with requests.get(job.result_uri) as response:
             candidates = rows(response)
@@ -74,6 +79,7 @@ def test_an_uploaded_table_is_selected_and_its_upload_removed(home):
         job = finished(select(url, {"p": table_file()}, UPLOAD="table,param:p", MIN_P="", MAX_I="18.6"))
         assert (job["error"], job["run"]) == (None, "run1")
         assert len(rows(requests.get(f"{url}/runs/run1/candidates.vot"))) == 2
+    assert Store().run("run1").summary.target == "the table mine.fits"
     assert not list(home.glob("jobs/files/*/*"))
 
 
@@ -102,7 +108,8 @@ def test_an_uploaded_moc_is_selected_from_the_catalogue_of_the_server_that_took_
     [
         ({}, "exactly one of CONE"),
         ({"CONE": "1 2 3", "BOX": "1 2 3 4"}, "exactly one of CONE"),
-        ({"CONE": "1 2"}, "CONE must be 3 numbers (RA DEC RADIUS), not '1 2'"),
+        ({"CONE": "1 2"}, "CONE must be 3 angles (RA DEC RADIUS), not '1 2'"),
+        ({"BOX": "11 10 0 1"}, "nearly all the way round the sky"),
         ({"CONE": "1 2 3", "MINP": "0.9"}, "no parameter 'MINP'"),
         ({"CONE": "1 2 3", "COLUMN": "ra"}, "as OURS=YOURS"),
         ({"CONE": "1 2 3", "MODEL": "../model.npz"}, "MODEL must name a model that the server has"),
@@ -111,6 +118,39 @@ def test_an_uploaded_moc_is_selected_from_the_catalogue_of_the_server_that_took_
 )
 def test_a_mistake_ends_the_job_with_its_reason(url, parameters, expected):
     assert expected in finished(select(url, **parameters))["error"]
+
+
+def test_a_second_table_is_never_dropped_in_silence(url):
+    twice = requests.post(f"{url}/select", files=[("TABLE", table_file())] * 2)
+    assert "two files in parts named 'TABLE'" in message(twice)
+    assert "exactly one of" in finished(select(url, {"TABLE": table_file(), "table": table_file()}))["error"]
+
+
+def test_quick_jobs_share_a_process_and_long_or_dead_ones_are_replaced(home, monkeypatch):
+    processes, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess,
+        "Popen",
+        lambda *args, **options: processes.append(popen(*args, **options)) or processes[-1],
+    )
+    monkeypatch.setattr(selections, "QUICK_S", 1000)
+
+    def n_candidates(**parameters):
+        job = finished(select(url, {"TABLE": table_file()}, **parameters))
+        return job["run"] and Store().run(job["run"]).summary.n_candidates
+
+    with serving(home) as url:
+        requests.get(url)
+        assert len(processes) == 1
+        assert [n_candidates(MAX_I=18.6), n_candidates(MODEL="absent"), n_candidates()] == [2, None, 5]
+        assert len(processes) == 1
+        processes[0].kill()
+        processes[0].wait()
+        monkeypatch.setattr(selections, "QUICK_S", 0)
+        assert n_candidates() == 5
+        assert processes[1].poll() is not None
+        requests.get(url)
+    assert [process.poll() is not None for process in processes] == [True] * 3
 
 
 def test_abort_ends_the_selections_process(home, stalled_archive):
@@ -154,14 +194,18 @@ def test_a_download_can_be_tabledata_and_its_mistakes_are_explained(url):
     assert "<TABLEDATA>" in requests.get(f"{url}/runs/ten/candidates.vot?format=votable/td").text
     assert "no parameter 'MINP'" in requests.get(f"{url}/runs/ten/candidates.csv?minp=0.9").text
     assert "Did you mean 'ten'?" in requests.get(f"{url}/runs/tenn/candidates.vot").text
+    for name in ("candidates", "targets"):
+        assert "Leave .gz off" in requests.get(f"{url}/runs/ten/{name}.csv.gz").text
     assert "Use one of: .vot" in requests.get(f"{url}/runs/ten/candidates.doc").text
 
 
 def test_a_deleted_run_is_gone_from_every_protocol(home):
     with serving(home) as url:
-        finished(select(url, {"TABLE": table_file()}, NAME="brief"))
+        job = finished(select(url, {"TABLE": table_file()}, NAME="brief"))
         assert len(rows(requests.get(f"{url}/scs?RA=180&DEC=30&SR=1"))) == 5
         assert requests.delete(f"{url}/runs/brief").status_code == 204
         assert len(rows(requests.get(f"{url}/scs?RA=180&DEC=30&SR=1"))) == 0
         assert "runs.brief" not in requests.get(f"{url}/tap/tables").text
         assert requests.get(f"{url}/runs/brief/sources.vot").status_code == 404
+        finished(select(url, {"TABLE": table_file()}, NAME="brief", MAX_I=18.6))
+        assert "is now another run's" in message(requests.get(f"{job['url']}/results/result"))

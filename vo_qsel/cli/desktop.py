@@ -38,10 +38,10 @@ def send_and_report(run: "Run", to: str | None = None, *, all_sources: bool = Fa
 
 def _send_remote(url: str, to: str | None, all_sources: bool) -> bool:
     from vo_qsel.samp.fetching import RemoteRun
-    from vo_qsel.samp.sending import send_table
+    from vo_qsel.samp.sending import send_parcel
 
     remote = RemoteRun.at(url, all_sources=all_sources)
-    return _reported(lambda: send_table(remote.rows, remote.name, to), f"The table is at {remote.url}.vot")
+    return _reported(lambda: send_parcel(remote.parcel, to), f"The table is at {remote.url('vot')}")
 
 
 @click.command()
@@ -51,7 +51,8 @@ def _send_remote(url: str, to: str | None, all_sources: bool) -> bool:
 def send(run: str, to: str | None, all_sources: bool) -> None:
     """Send a run's candidates to TOPCAT, Aladin and other SAMP tools.
 
-    RUN is the name of a stored run, or the URL of a run's page on a remote service.
+    RUN is the name of a stored run, or the URL of a run's page or download on a remote service. The URL
+    may end in ?min_p=0.9 for another threshold.
     """
     if "://" in run:
         taken = _send_remote(run, to, all_sources)

@@ -1,8 +1,10 @@
 """A request's parameters as DALI defines them: names in any case, values as text, files as named parts."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -16,13 +18,17 @@ class Upload(NamedTuple):
     source: IO[bytes] | Path
     """The request's own stream, or the file in which a job keeps it."""
 
-    def read(self, most_bytes: int = -1) -> bytes:
+    def opened(self) -> AbstractContextManager[IO[bytes]]:
         """The file from its start."""
         if isinstance(self.source, Path):
-            with self.source.open("rb") as file:
-                return file.read(most_bytes)
+            return self.source.open("rb")
         self.source.seek(0)
-        return self.source.read(most_bytes)
+        return nullcontext(self.source)
+
+    @property
+    def n_bytes(self) -> int:
+        with self.opened() as file:
+            return file.seek(0, os.SEEK_END)
 
 
 class Parameters(dict[str, list[str]]):
@@ -69,7 +75,7 @@ class Parameters(dict[str, list[str]]):
         return int(text)
 
     def numbers(self, name: str, meanings: str) -> list[float] | None:
-        """As many finite numbers, apart by spaces or commas, as ``meanings`` has words."""
+        """As many finite numbers, separated by spaces or commas, as ``meanings`` has words."""
         text = self.text(name)
         if text is None:
             return None

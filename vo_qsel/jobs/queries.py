@@ -12,8 +12,8 @@ from vo_qsel.adql.features import VERSIONS
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.jobs.parameters import Parameters, Upload, shortened
 from vo_qsel.jobs.quota import MB, Quota
-from vo_qsel.jobs.runner import Task
 from vo_qsel.jobs.watch import check_not_stopped, until_stopped
+from vo_qsel.jobs.work import Task
 from vo_qsel.settings import ServiceLimits
 from vo_qsel.tables.formats import Format, format_named
 from vo_qsel.tables.reading import read_bytes
@@ -112,12 +112,12 @@ def _tables(files: Mapping[str, Upload], max_bytes: int, stop: threading.Event) 
     for name, upload in until_stopped(files.items(), stop):
         room = max(0, max_bytes - sum(table.nbytes for table in tables.values()))
         try:
-            data = upload.read(room + 1)
-            if len(data) > room:
+            if upload.n_bytes > room:
                 raise LimitError(
                     f"Together the uploads pass {max_bytes // MB} MB. Send fewer rows or columns."
                 )
-            tables[name] = read_bytes(data, upload.filename, max_bytes=room)
+            with upload.opened() as file:
+                tables[name] = read_bytes(file.read(), upload.filename, max_bytes=room)
         except InputError as error:
             raise type(error)(f"The upload {shortened(name)} cannot be used. {error}") from error
     return tables

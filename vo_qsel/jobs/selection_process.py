@@ -1,12 +1,14 @@
-"""The process of one ``/select`` job: an order comes in on standard input, and JSON lines go out."""
+"""The process that does ``/select`` jobs, one at a time. Orders come in, and messages go out, as JSON lines."""
 
 import json
 import os
+import queue
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,8 @@ from vo_qsel.jobs.parameters import shortened
 from vo_qsel.progress import Progress
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from vo_qsel.sky.regions import Moc
     from vo_qsel.store.records import Run
 
@@ -25,8 +29,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the server too, which then ends the job.
     if sys.platform != "win32":
         os.nice(10)  # Queries come first.
-    order = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_server, daemon=True).start()
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
     messages = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1, encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whatever a library prints goes to the log.
     lock = threading.Lock()
@@ -35,17 +39,29 @@ def main() -> None:
         with lock:
             print(json.dumps(message), file=messages)
 
-    try:
-        run = _select(order, _throttled(send))
-        send(run=run.name, notes=run.summary.notes)
-    except (QselError, OSError) as error:
-        send(error=str(error))
+    _warm_up()
+    for order in map(json.loads, iter(orders.get, None)):
+        try:
+            run = _select(order, _throttled(send))
+            send(run=run.name, folder=run.folder.name, notes=run.summary.notes)
+        except (QselError, OSError) as error:
+            send(error=str(error))
 
 
-def _end_with_server() -> None:
-    """The pipe closes when the server dies, however it dies."""
-    os.read(sys.stdin.fileno(), 1)
+def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
+    """The pipe closes when the server dies, however it dies, and this process ends with it."""
+    # Unbuffered, as Python cannot exit while a thread is reading a buffered file.
+    for line in os.fdopen(sys.stdin.fileno(), "rb", buffering=0):
+        orders.put(line)
     os._exit(1)
+
+
+def _warm_up() -> None:
+    """Load the pipeline, the model and the compiled code, perhaps before there is an order."""
+    from vo_qsel.models.registry import load_model
+    from vo_qsel.selection import pipeline  # noqa: F401
+
+    load_model()
 
 
 def _throttled(send: Callable[..., None]) -> Progress:
@@ -61,29 +77,24 @@ def _throttled(send: Callable[..., None]) -> Progress:
 
 
 def _select(order: dict[str, Any], progress: Progress) -> "Run":
-    progress("Starting", 0, 1)
-    # Imported only now, so that the job shows progress, and ends with the server, from its first moment.
+    # Not imported at the top, so that the process ends with the server from its first moment.
     from vo_qsel.models.registry import is_model_name
     from vo_qsel.selection.cuts import Cuts
     from vo_qsel.selection.pipeline import run_selection
     from vo_qsel.selection.recipe import Recipe
-    from vo_qsel.sky.regions import Box, Cone, Region
+    from vo_qsel.sky.regions import Region, region_from_dict
     from vo_qsel.store.store import Store
-    from vo_qsel.tables.reading import read_bytes
 
     if not is_model_name(order["model"]):
         raise InputError(f"MODEL must name a model that the server has, not {shortened(order['model'])}.")
     region: Region | None = None
     table = None
-    if order["cone"]:
-        region = Cone(*order["cone"])
-    elif order["box"]:
-        region = Box(*order["box"])
+    if order["region"]:
+        region = region_from_dict(order["region"])
     elif moc := order["files"].get("moc"):
         region = _read_moc(Path(moc["path"]), moc["filename"])
     else:
-        upload = order["files"]["table"]
-        table = read_bytes(Path(upload["path"]).read_bytes(), upload["filename"])
+        table = _read_table(Path(order["files"]["table"]["path"]), order["files"]["table"]["filename"])
     recipe = Recipe(
         region,
         with_surveys=tuple(order["with_surveys"]),
@@ -96,6 +107,15 @@ def _select(order: dict[str, Any], progress: Progress) -> "Run":
         columns=order["columns"],
     )
     return run_selection(recipe, Store(), table=table, name=order["name"], progress=progress)
+
+
+def _read_table(path: Path, filename: str) -> "pa.Table":
+    """An uploaded table, known in the run and in errors by the client's name for it."""
+    from vo_qsel.tables.metadata import TableInfo
+    from vo_qsel.tables.reading import read_bytes
+
+    table = read_bytes(path.read_bytes(), filename)
+    return table.replace_schema_metadata(replace(TableInfo.of(table.schema), name=filename).metadata)
 
 
 def _read_moc(path: Path, filename: str) -> "Moc":

@@ -1,4 +1,4 @@
-"""The jobs of ``/select``. Each runs the pipeline in a process of its own, which can be killed at any point.
+"""The jobs of ``/select``. The pipeline runs in another process, which can be killed at any point.
 
 A client chooses a region, surveys, a stored model and cuts. Where the surveys' rows come from is for the
 operator alone to say, so no request can name a file on the server or a URL for it to fetch.
@@ -9,14 +9,17 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import InputError, QselError
 from vo_qsel.jobs.parameters import Parameters, Upload, shortened
-from vo_qsel.jobs.runner import Task
+from vo_qsel.jobs.work import Task
+from vo_qsel.selection.options import region_from
 from vo_qsel.settings import Settings
 
 _TARGETS = ("cone", "box", "moc", "table")
@@ -35,45 +38,110 @@ _OPTIONS = (
     "runid",
 )
 _STOP_CHECK_S = 0.05
+QUICK_S = 5.0
+"""After a longer job the process ends, to give back its memory: start-up hardly matters to such jobs."""
 
 
 class SelectionWork:
+    """A process that has done a quick job waits for the next, which is then spared its start-up."""
+
     def __init__(self, settings: Settings) -> None:
         self.workers = settings.limits.selection_workers
         self.longest_s = settings.limits.selection_job_seconds
         # Kept with each job: the demo's server, with its simulated catalogues, may share the store.
         catalogs = {name: _located(name, location) for name, location in settings.catalogs.items()}
-        self.context = {"catalogs": catalogs, "offline": settings.offline}
+        self.context: dict[str, Any] = {"catalogs": catalogs, "offline": settings.offline}
         self._home = settings.home
+        self._idle: list[_Process] = []
+        self._lock = threading.Lock()
+
+    def warm_up(self) -> None:
+        """Have a process ready for a job that is likely to come."""
+        with self._lock:
+            if not self._idle:
+                self._idle.append(_Process(self._home))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().end()
 
     def check(self, parameters: Parameters, files: Mapping[str, Upload]) -> None:
         _choices(parameters, files)
 
     def execute(self, task: Task) -> dict[str, Any]:
         order = _choices(task.parameters, task.files) | task.job.context
-        # -P keeps the server's working folder off the import path.
-        command = [sys.executable, "-P", "-m", "vo_qsel.jobs.selection_process"]
-        environment = os.environ | {"VO_QSEL_HOME": str(self._home)}
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8", env=environment) as process:
-            assert process.stdin
-            assert process.stdout
-            threading.Thread(target=_kill_when_stopped, args=(process, task.stop), daemon=True).start()
-            try:
-                print(json.dumps(order), file=process.stdin, flush=True)
-                for message in map(json.loads, process.stdout):
-                    if "run" in message:
-                        return message
-                    if "error" in message:
-                        raise QselError(message["error"])
-                    task.report(message)
-                process.wait()  # For its own exit status.
-            finally:
-                process.kill()
+        with self._process() as process:
+            answer = process.answer(order, task)
+        if "error" in answer:
+            raise QselError(answer["error"])
+        return answer
+
+    @contextmanager
+    def _process(self) -> Iterator["_Process"]:
+        with self._lock:
+            process = self._idle.pop() if self._idle else _Process(self._home)
+        if not process.is_alive:
+            process.end()
+            process = _Process(self._home)
+        began, is_kept = time.monotonic(), False
+        try:
+            yield process
+            with self._lock:
+                if is_kept := time.monotonic() - began < QUICK_S and len(self._idle) < self.workers:
+                    self._idle.append(process)
+        finally:
+            if not is_kept:
+                process.end()
+
+
+class _Process:
+    """Our end of `selection_process`."""
+
+    def __init__(self, home: Path) -> None:
+        self._popen: subprocess.Popen[Any] = subprocess.Popen(
+            # -P keeps the server's working folder off the import path.
+            [sys.executable, "-P", "-m", "vo_qsel.jobs.selection_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"VO_QSEL_HOME": str(home)},
+        )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._popen.poll() is None
+
+    def end(self) -> None:
+        self._popen.kill()
+        self._popen.communicate()  # Closes the pipes.
+
+    def answer(self, order: dict[str, Any], task: Task) -> dict[str, Any]:
+        """The run, or the error, that an order gives. The process is killed if the task is stopped."""
+        assert self._popen.stdin
+        assert self._popen.stdout
+        answered = threading.Event()
+        killer = threading.Thread(target=self._kill_when_stopped, args=(task.stop, answered), daemon=True)
+        killer.start()
+        try:
+            with suppress(BrokenPipeError):
+                self._popen.stdin.write(f"{json.dumps(order)}\n".encode())
+                self._popen.stdin.flush()
+            for message in map(json.loads, self._popen.stdout):
+                if "step" not in message:
+                    return message
+                task.report(message)
+        finally:
+            answered.set()
+            killer.join()
         raise QselError(
-            f"The selection's process ended early, with status {process.returncode}; the server's log may "
+            f"The selection's process ended early, with status {self._popen.wait()}; the server's log may "
             "say why. If it ran out of memory, select a smaller region or table."
         )
+
+    def _kill_when_stopped(self, stop: threading.Event, answered: threading.Event) -> None:
+        while not answered.wait(_STOP_CHECK_S):
+            if stop.is_set():
+                self._popen.kill()
+                self._popen.wait()
 
 
 def _located(survey: str, location: str) -> str:
@@ -87,27 +155,25 @@ def _located(survey: str, location: str) -> str:
     return str(path.absolute())
 
 
-def _kill_when_stopped(process: "subprocess.Popen[str]", stop: threading.Event) -> None:
-    while process.poll() is None:
-        if stop.wait(_STOP_CHECK_S):
-            process.kill()
-            process.wait()
-
-
 def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, Any]:
     """What the client asks for, as JSON for the selection's process."""
     parameters.refuse_unknown([*_TARGETS, *_OPTIONS], "A selection")
-    files = {name.lower(): file for name, file in (parameters.uploads(parts) or parts).items()}
+    given = parameters.uploads(parts) or parts
+    files = {name.lower(): file for name, file in given.items()}
     if any(name in parameters for name in ("table", "moc")) or not files.keys() <= {"table", "moc"}:
         raise InputError(
             "Send a table or a MOC as a file in the request, in a part named TABLE or MOC. "
             "This service fetches no URL and opens no file of its own for a client."
         )
-    if sum(name in parameters or name in files for name in _TARGETS) != 1:
+    if len(given) + ("cone" in parameters) + ("box" in parameters) != 1:
         raise InputError(
             'Say what to search with exactly one of CONE="RA DEC RADIUS", BOX="RA_MIN RA_MAX DEC_MIN '
             'DEC_MAX" (in degrees), a file named MOC or a file named TABLE.'
         )
+    region = region_from(
+        _angles(parameters, "cone", "RA DEC RADIUS"),
+        _angles(parameters, "box", "RA_MIN RA_MAX DEC_MIN DEC_MAX"),
+    )
     cuts = {
         "min_p": parameters.number("min_p"),
         "max_i": parameters.number("max_i"),
@@ -115,8 +181,7 @@ def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, A
         "keep_flagged": parameters.word("keep_flagged", ["TRUE", "FALSE"]) == "TRUE",
     }
     return {
-        "cone": parameters.numbers("cone", "RA DEC RADIUS"),
-        "box": parameters.numbers("box", "RA_MIN RA_MAX DEC_MIN DEC_MAX"),
+        "region": region and region.to_dict(),
         "files": {
             name: {"filename": file.filename, "path": str(file.source)} for name, file in files.items()
         },
@@ -128,6 +193,17 @@ def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, A
         "z_range": parameters.numbers("z_range", "LOWEST HIGHEST"),
         "columns": _columns(parameters),
     }
+
+
+def _angles(parameters: Parameters, name: str, meanings: str) -> list[str] | None:
+    """Separated by spaces or, since a sexagesimal angle may hold spaces, by commas."""
+    if (text := parameters.text(name)) is None:
+        return None
+    count = len(meanings.split())
+    angles = text.split(",") if text.count(",") == count - 1 else text.replace(",", " ").split()
+    if len(angles) != count:
+        raise InputError(f"{name.upper()} must be {count} angles ({meanings}), not {shortened(text)}.")
+    return [angle.strip() for angle in angles]
 
 
 def _words(parameters: Parameters, name: str) -> list[str]:

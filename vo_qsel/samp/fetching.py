@@ -5,12 +5,12 @@ import re
 import urllib.error
 import urllib.request
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
-
-import pyarrow as pa
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from vo_qsel.errors import InputError, LimitError
+from vo_qsel.samp.parcels import SIMULATED_ENDING, Parcel
 from vo_qsel.settings import is_loopback
+from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_bytes
 
 _TIMEOUT_S = 30.0
@@ -52,8 +52,10 @@ class RemoteRun(NamedTuple):
     """A run on another service."""
 
     name: str
-    url: str
+    path_url: str
     """Of its candidates or its sources, without the ending that picks a format."""
+    query: str
+    """Such as ``min_p=0.9``, which the page's links carry."""
 
     @classmethod
     def at(cls, url: str, *, all_sources: bool = False) -> "RemoteRun":
@@ -62,7 +64,13 @@ class RemoteRun(NamedTuple):
         if not match:
             raise InputError(f"{url} is not the URL of a run, which is like https://example.org/runs/NAME.")
         part = "sources" if all_sources else match["part"] or "candidates"
-        return cls(unquote(match["name"]), f"{match['run']}/{part}")
+        options = [pair for pair in parse_qsl(urlsplit(url).query) if pair[0].lower() != "format"]
+        return cls(unquote(match["name"]), f"{match['run']}/{part}", urlencode(options))
 
-    def rows(self) -> pa.Table:
-        return read_bytes(fetch(f"{self.url}.parquet", _LARGEST_REMOTE_RUN_MB), "run.parquet")
+    def url(self, ending: str) -> str:
+        return f"{self.path_url}.{ending}?{self.query}".removesuffix("?")
+
+    def parcel(self) -> Parcel:
+        table = read_bytes(fetch(self.url("parquet"), _LARGEST_REMOTE_RUN_MB), "run.parquet")
+        is_simulated = "simulated" in TableInfo.of(table.schema).provenance
+        return Parcel.of(table, self.name + SIMULATED_ENDING * is_simulated)

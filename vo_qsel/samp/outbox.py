@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import resources
 from typing import Any
 
+from vo_qsel.errors import QselError
 from vo_qsel.samp.hub import LOOPBACK, STOP_CHECK_S
 
 _PIECE_BYTES = 1 << 16
@@ -25,6 +26,8 @@ class Offer:
     content: Callable[[], Iterable[bytes]]
     is_read: bool = False
     """It has been sent to its end at least once."""
+    fault: QselError | None = None
+    """Why it could not be sent to its end."""
     last_touched: float = field(default_factory=time.monotonic)
 
     @property
@@ -57,6 +60,9 @@ class _Reader(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
         except (ConnectionError, TimeoutError):
             return  # Some tools look at the first bytes, hang up and ask again.
+        except QselError as error:
+            offer.fault = error
+            return
         offer.is_read = True
 
     def log_message(self, *message: Any) -> None:

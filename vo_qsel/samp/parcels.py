@@ -12,10 +12,12 @@ from vo_qsel.tables.arrays import floats
 if TYPE_CHECKING:
     from vo_qsel.sky.regions import Cone
 
+SIMULATED_ENDING = "_simulated"
+
 
 def label(run: Run) -> str:
     """What a run is called in a desktop tool."""
-    return f"{run.name}_simulated" if run.summary.simulated else run.name
+    return run.name + SIMULATED_ENDING * run.summary.simulated
 
 
 def field_of(table: pa.Table) -> "Cone | None":

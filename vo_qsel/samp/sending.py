@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from vo_qsel.errors import SampError
 from vo_qsel.samp.hub import OUR_NAME, Client, Connection, failure_text
 from vo_qsel.samp.outbox import Outbox
@@ -108,14 +106,16 @@ def _deliver(
             )
         except SampError as error:
             return Delivery(client, Outcome.REFUSED, str(error))
-        while not (response.done() and offer.is_read):
+        while not (offer.fault or (response.done() and offer.is_read)):
             if response.done() and failure_text(response.result()):
                 break
             # Aladin never answers a load into an empty stack, though the table loads.
             if offer.idle_s > (_ALADIN_PATIENCE_S if is_aladin and offer.is_read else PATIENCE_S):
                 break
-            time.sleep(0.02)
+            time.sleep(0.01)
 
+    if offer.fault:
+        raise offer.fault
     if response.done() and (reason := failure_text(response.result())):
         return Delivery(client, Outcome.REFUSED, reason)
     if not offer.is_read:
@@ -134,14 +134,14 @@ def _show_field(connection: Connection, aladin: Client, parcel: Parcel) -> None:
     wait([connection.call(aladin, "script.aladin.send", {"script": f"zoom {width_deg:.4f} deg"})], 2.0)
 
 
-def send_table(get_table: Callable[[], pa.Table], name: str, to: str | None = None) -> Report:
+def send_parcel(get_parcel: Callable[[], Parcel], to: str | None = None) -> Report:
     """Join the hub, send a table to every client or the one named, and leave.
 
     The table is asked for only once there is somebody to send it to.
     """
     with Outbox() as outbox, Connection(outbox.icon_url) as connection:
         clients = recipients(connection, to)
-        return send(connection, outbox, Parcel.of(get_table(), name), clients)
+        return send(connection, outbox, get_parcel(), clients)
 
 
 def send_run(run: Run, to: str | None = None, *, all_sources: bool = False) -> Report:

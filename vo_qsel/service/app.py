@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from flask import Blueprint, Flask, Response, g, request
+from flask import Blueprint, Flask, Response, g, request, url_for
 from flask.blueprints import BlueprintSetupState
 from werkzeug.middleware.proxy_fix import ProxyFix
 
@@ -78,6 +78,14 @@ def create_app(settings: Settings | None = None, plugin: Plugin | None = None) -
     settings = settings or load_settings()
     app = Flask(NAME, static_folder=None)
     app.register_blueprint(create_blueprint(settings, plugin))
+
+    @app.errorhandler(404)
+    def point_the_way(error: Exception) -> Response:
+        tap_url = url_for(f"{NAME}.tap.root", _external=True)
+        return Response(
+            f"Nothing is at this address. The TAP service is {tap_url}\n", 404, mimetype="text/plain"
+        )
+
     addressed = _Addressed(app.wsgi_app, settings.public_url)
     app.wsgi_app = ProxyFix(addressed, x_for=1, x_proto=0) if settings.public_url else addressed  # type: ignore[method-assign]
     return app

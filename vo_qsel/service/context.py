@@ -9,11 +9,13 @@ from flask import g
 from vo_qsel.adql.engine import QueryEngine
 from vo_qsel.adql.limits import QueryLimits
 from vo_qsel.errors import InputError
+from vo_qsel.jobs.drafting import JobDrafts
 from vo_qsel.jobs.queries import QueryWork
 from vo_qsel.jobs.quota import Quota
-from vo_qsel.jobs.runner import JobRunner, Work
+from vo_qsel.jobs.runner import JobRunner
 from vo_qsel.jobs.selections import SelectionWork
 from vo_qsel.jobs.watch import SyncWatch
+from vo_qsel.jobs.work import Work
 from vo_qsel.samp.plugin import Plugin
 from vo_qsel.settings import Settings, changed
 from vo_qsel.store.jobs import JobStore
@@ -27,7 +29,7 @@ class Service:
     """The store, the query engine and the jobs of one server process. Make it after any fork."""
 
     def __init__(self, settings: Settings, plugin: Plugin | None = None) -> None:
-        selections = SelectionWork(settings)
+        self.selections = SelectionWork(settings)
         limits = settings.limits
         if "timeout_s" in settings.query_limits:
             raise InputError("Set time limits with limits.sync_seconds and limits.query_job_seconds.")
@@ -40,11 +42,9 @@ class Service:
         self.records = JobStore(self.store.home)
         self.quota = Quota(self.records, limits)
         self.queries = QueryWork(self.engine, self.quota, limits)
-        kinds: dict[str, Work] = {
-            "query": self.queries,
-            "select": selections,
-        }
-        self.jobs = JobRunner(self.records, self.quota, kinds, limits)
+        kinds: dict[str, Work] = {"query": self.queries, "select": self.selections}
+        self.drafts = JobDrafts(self.records, self.quota, kinds, limits.retention_hours * 3600)
+        self.jobs = JobRunner(self.records, self.quota, kinds)
         self.sync_watch = SyncWatch(limits)
         self.waiting_polls = threading.Semaphore(WAITING_POLLS)
 
@@ -56,6 +56,7 @@ class Service:
         """Stop this process's queries and selections."""
         self.sync_watch.close()
         self.jobs.close()
+        self.selections.close()
         self.records.close()
         self.engine.close()
 

@@ -1,19 +1,17 @@
 """The page's way to the desktop's hub, for a browser on the server's own machine."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Blueprint, Response, jsonify, render_template, request
 from werkzeug.exceptions import Forbidden
 
 from vo_qsel.errors import InputError
 from vo_qsel.jobs.quota import MB
+from vo_qsel.samp.plugin import Plugin
 from vo_qsel.selection.exporting import candidates_at
 from vo_qsel.service.access import is_local, require_operator
 from vo_qsel.service.context import current_service
 from vo_qsel.store.records import Run
-
-if TYPE_CHECKING:
-    from vo_qsel.samp.plugin import Plugin
 
 blueprint = Blueprint("desk", __name__, url_prefix="/desk")
 
@@ -33,7 +31,7 @@ def json_body() -> dict[str, Any]:
     return body
 
 
-def _plugin() -> "Plugin":
+def _plugin() -> Plugin:
     plugin = current_service().plugin
     if plugin is None or not is_local():
         raise Forbidden("This server is not on your desktop, so it cannot reach your SAMP hub.")

@@ -4,12 +4,11 @@ A table is encoded whole before its first byte is sent. So a failure is an error
 table, and a slow client is served from a file by the server's event loop, holding no thread and no query.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import IO
 
 import pyarrow as pa
@@ -18,13 +17,13 @@ from isal import isal_zlib
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.wsgi import wrap_file
 
-from vo_qsel.errors import StoreError
-from vo_qsel.jobs.parameters import Parameters, Upload
+from vo_qsel.errors import InputError, NotFoundError, StoreError
+from vo_qsel.jobs.parameters import Parameters, Upload, shortened
 from vo_qsel.jobs.quota import MB, BusyError
 from vo_qsel.jobs.watch import until_stopped
 from vo_qsel.service.access import client_address
 from vo_qsel.service.context import current_service
-from vo_qsel.tables.formats import Format
+from vo_qsel.tables.formats import Format, format_of, is_gzipped
 from vo_qsel.tables.writing import encode
 
 _IN_MEMORY_BYTES = 1 * MB
@@ -37,17 +36,28 @@ def request_parameters() -> Parameters:
 
 
 def request_files() -> dict[str, Upload]:
-    # A form's file input that was left empty arrives with no file name.
-    files = {part: file for part, file in request.files.items() if file.filename}
-    n_bytes = sum(file.stream.seek(0, os.SEEK_END) for file in files.values())
-    if n_bytes > current_service().settings.limits.upload_mb * MB:
+    files = {}
+    for part, file in request.files.items(multi=True):
+        if part in files:
+            raise InputError(f"The request has two files in parts named {shortened(part)}. Send one.")
+        if file.filename:  # A form's file input that was left empty arrives with none.
+            files[part] = Upload(
+                PureWindowsPath(file.filename).name, file.stream
+            )  # Without either kind of folder.
+    if sum(file.n_bytes for file in files.values()) > current_service().settings.limits.upload_mb * MB:
         raise RequestEntityTooLarge
-    return {part: Upload(str(file.filename), file.stream) for part, file in files.items()}
+    return files
 
 
 def client_left() -> Callable[[], bool]:
     """A test, for any thread, of whether the client has hung up. Only waitress can tell."""
     return request.environ.get("waitress.client_disconnected", bool)
+
+
+def download_format(filename: str) -> Format:
+    if is_gzipped(filename):
+        raise NotFoundError("Leave .gz off the name, and send the header 'Accept-Encoding: gzip'.")
+    return format_of(filename)
 
 
 def table_response(rows: pa.Table | pa.RecordBatchReader, output: Format, filename: str) -> Response:

@@ -7,6 +7,7 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from vo_qsel.errors import InputError, NameTakenError, NotFoundError, QselError, StoreError
 from vo_qsel.jobs.quota import BusyError
+from vo_qsel.jobs.redaction import without_server_paths
 from vo_qsel.service.context import current_service
 from vo_qsel.service.documents import element, xml_response
 
@@ -68,6 +69,7 @@ def _described(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
         return error.code or 500, error.description or error.name
     if isinstance(error, QselError):
-        return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400), str(error)
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
+        return status, without_server_paths(str(error), current_service().store.home)
     log.error("%s %s failed", request.method, request.endpoint, exc_info=error)
     return 500, "The request failed through a fault in the server, whose log has the details."

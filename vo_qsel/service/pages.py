@@ -14,10 +14,13 @@ from flask import Blueprint, Response, jsonify, make_response, render_template
 from vo_qsel import __version__
 from vo_qsel.adql.names import quoted
 from vo_qsel.archives.surveys import load_surveys
-from vo_qsel.errors import InputError, NotFoundError
+from vo_qsel.errors import NotFoundError
+from vo_qsel.jobs.parameters import shortened
 from vo_qsel.models.registry import DEFAULT_MODEL, stored_names
 from vo_qsel.samp.parcels import field_of, label
+from vo_qsel.selection.cuts import Cuts
 from vo_qsel.selection.designations import designation
+from vo_qsel.selection.finding import by_name
 from vo_qsel.selection.visibility import SITES
 from vo_qsel.service import pages_source
 from vo_qsel.service.access import is_operator
@@ -27,7 +30,6 @@ from vo_qsel.service.faults import fault_response, wants_json
 from vo_qsel.service.pages_view import PAGE_ROWS, PLOTTED, Query, RunView, colours, view_of
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.positions import parse_dec, parse_ra
 from vo_qsel.tables.sexagesimal import format_dec, format_ra
 
 mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which browsers refuse for modules.
@@ -40,7 +42,6 @@ _POLICY = (
     "connect-src 'self' http://127.0.0.1:21012; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _LISTED_RUNS = 200
-_DEG_PER_UNIT = {"deg": 1.0, "arcmin": 1 / 60, "arcsec": 1 / 3600}
 
 
 @blueprint.after_request
@@ -73,6 +74,8 @@ def _view(name: str) -> RunView:
 @blueprint.get("/")
 def home() -> str:
     service = current_service()
+    if is_operator():
+        service.selections.warm_up()  # While the form is filled in.
     runs = service.store.runs()[::-1]
     # With its own files for the surveys, a server is of use only where they lie: suggest the last place used.
     regions = (run.summary.recipe.get("region") or {} for run in runs)
@@ -88,26 +91,6 @@ def home() -> str:
     )
 
 
-@blueprint.post("/page/region")
-def region() -> Response:
-    """The form's coordinates, in any notation, as a parameter of a selection job."""
-    typed = {name: str(text).strip() for name, text in json_body().items()}
-    if typed.get("kind") == "box":
-        first, last = typed.get("ra_min", ""), typed.get("ra_max", "")
-        # From 0 to 360 is a ring, though the two ends are one place.
-        is_ring = parse_ra(first) == parse_ra(last) and last.startswith(("360", "24:", "24 ", "24h"))
-        numbers = [0.0, 360.0] if is_ring else [parse_ra(first), parse_ra(last)]
-        numbers += [parse_dec(typed.get(name, "")) for name in ("dec_min", "dec_max")]
-        return jsonify(name="BOX", value=" ".join(map(repr, numbers)))
-    try:
-        radius_deg = float(typed["radius"]) * _DEG_PER_UNIT[typed["unit"]]
-    except (KeyError, ValueError):
-        raise InputError(f"{typed.get('radius', '')!r} is not a radius. Give a number, such as 15.") from None
-    return jsonify(
-        name="CONE", value=f"{parse_ra(typed.get('ra', ''))} {parse_dec(typed.get('dec', ''))} {radius_deg}"
-    )
-
-
 @blueprint.get("/runs/<name>")
 def run(name: str) -> str:
     view = _view(name)
@@ -117,10 +100,22 @@ def run(name: str) -> str:
         run=view.run,
         label=label(view.run),
         table_name=f"runs.{quoted(view.run.name)}",
+        other_cuts=_other_cuts_in_adql(view.cuts),
         surveys=load_surveys(),
         sites=SITES,
+        is_operator=is_operator(),
         **_listing(view, query, view.matching(query), 0),
     )
+
+
+def _other_cuts_in_adql(cuts: Cuts) -> list[str]:
+    """The conditions of `Cuts.steps` apart from the threshold. ``is_candidate`` would not follow the slider."""
+    applies = {
+        "qsel_flags IS NULL": not cuts.keep_flagged,
+        "(is_extended IS NULL OR is_extended = 0)": not cuts.keep_extended,
+        f"COALESCE(i0, r0, z0, g0, u0, -99) < {cuts.max_i}": True,
+    }
+    return [condition for condition in applies if applies[condition]]
 
 
 def _listing(view: RunView, query: Query, rows: np.ndarray, page: int) -> dict[str, Any]:
@@ -165,6 +160,16 @@ def row_ids(name: str) -> Response:
     field = field_of(view.table.select(["ra", "dec"]).take(listed))
     centre = field and {"ra": f"{field.ra_deg:.7f}", "dec": f"{field.dec_deg:.7f}"}
     return jsonify(row_ids=view.row_ids(listed).tolist(), field=centre)
+
+
+@blueprint.post("/page/<name>/find")
+def find(name: str) -> Response:
+    """The source that has a designation, as in target lists, or an id, as in the page's table."""
+    view, text = _view(name), str(json_body().get("text", "")).strip()
+    (row_id,) = by_name(view.run, [text], view.id_name, np.array([-1])).tolist()
+    if row_id < 0:
+        raise NotFoundError(f"No source of this run has the designation or {view.id_name} {shortened(text)}.")
+    return jsonify(row_id=row_id)
 
 
 @blueprint.get("/page/<name>/points")

@@ -14,11 +14,14 @@ from vo_qsel.selection.cuts import cuts_of
 from vo_qsel.selection.target_files import TEXT_FORMS
 from vo_qsel.selection.targets import TargetList, choose_targets, goal_and_night
 from vo_qsel.service.context import current_service
-from vo_qsel.service.exchange import request_parameters, table_response
-from vo_qsel.tables.formats import format_of
+from vo_qsel.service.exchange import download_format, request_parameters, table_response
 
 blueprint = Blueprint("observing", __name__, url_prefix="/runs/<name>")
 
+_TARGET_OPTIONS = (
+    *("min_p", "budget", "purity", "completeness", "i_min", "i_max", "z_min", "z_max"),
+    *("include_known", "control", "site", "night", "min_hours"),
+)
 _places = threading.BoundedSemaphore(2)
 
 
@@ -43,11 +46,13 @@ def _range(asked: Parameters, name: str, widest: tuple[float, float]) -> tuple[f
 def _targets(name: str) -> TargetList:
     asked, store = request_parameters(), current_service().store
     run = store.run(name)
+    asked.refuse_unknown(_TARGET_OPTIONS, "A target list")
     options: dict[str, Any] = {
+        "min_p": asked.number("min_p"),
         "budget": asked.integer("budget"),
         "purity": asked.number("purity"),
         "completeness": asked.number("completeness"),
-        "i_range": _range(asked, "i", (0.0, cuts_of(run).max_i or 40.0)),
+        "i_range": _range(asked, "i", (0.0, cuts_of(run).max_i)),
         "z_range": _range(asked, "z", (0.0, 10.0)),
         "include_known": asked.word("include_known", ["TRUE", "FALSE"]) == "TRUE",
         "control": asked.integer("control"),
@@ -77,7 +82,7 @@ def targets(name: str, ending: str) -> Response:
     filename = f"{label(current_service().store.run(name))}_targets.{ending}"
     if lines := TEXT_FORMS.get(f".{ending}"):
         return _attached("".join(lines(_targets(name).rows)), "text/plain", filename)
-    output = format_of(filename)
+    output = download_format(filename)
     return table_response(_targets(name).rows, output, filename)
 
 

@@ -165,6 +165,8 @@ class RunView:
     @cached_property
     def plotted(self) -> Rows:
         """The rows to plot: the few likely ones must not be thinned for the sake of the many others."""
+        if len(self.table) <= _PLOTTED_LIKELY + _PLOTTED_UNLIKELY + _PLOTTED_CUT:
+            return np.arange(len(self.table))
         is_likely, is_cut = self._score >= self.least_p, self._score < 0
         kinds = (
             (is_likely, _PLOTTED_LIKELY),

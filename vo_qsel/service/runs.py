@@ -2,12 +2,11 @@
 
 from flask import Blueprint, Response
 
-from vo_qsel.errors import NotFoundError
 from vo_qsel.selection.exporting import candidates_at
 from vo_qsel.service.access import require_operator
 from vo_qsel.service.context import current_service
-from vo_qsel.service.exchange import request_parameters, table_response
-from vo_qsel.tables.formats import format_named, format_of, is_gzipped
+from vo_qsel.service.exchange import download_format, request_parameters, table_response
+from vo_qsel.tables.formats import format_named
 
 blueprint = Blueprint("runs", __name__, url_prefix="/runs")
 
@@ -21,18 +20,17 @@ def download(name: str, part: str, ending: str) -> Response:
     run = current_service().store.run(name)
     parameters = request_parameters()
     parameters.refuse_unknown(["format", "min_p"] if part == "candidates" else ["format"], "This download")
-    output = format_of(f"{part}.{ending}")
+    filename = f"{run.name}_{part}.{ending}"
+    output = download_format(filename)
     if encoding := parameters.text("format"):
         output = format_named(encoding)
-    if is_gzipped(f"{part}.{ending}"):
-        raise NotFoundError("Leave .gz off the name, and send the header 'Accept-Encoding: gzip'.")
     if part == "sources":
         rows = run.table.reader()
     elif (min_p := parameters.number("min_p")) is None:
-        rows = run.candidates()
+        rows = run.candidates_table.reader()
     else:
         rows = candidates_at(run, min_p)
-    return table_response(rows, output, f"{run.name}_{part}.{ending}")
+    return table_response(rows, output, filename)
 
 
 @blueprint.delete("/<name>")

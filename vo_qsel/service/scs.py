@@ -28,7 +28,7 @@ def search(table_name: str = "qsel.candidates") -> Response:
     ra_deg = _angle(parameters, "ra", -360, 360) % 360
     dec_deg = _angle(parameters, "dec", -90, 90)
     radius_deg = _angle(parameters, "sr", 0, 180)
-    brief = parameters.word("verb", ["1", "2", "3"]) == "1"
+    brief = parameters.word("verb", ["0", "1", "2", "3"]) in ("0", "1")  # pyvo documents 0; SCS starts at 1.
     maxrec = parameters.integer("maxrec")
     # TABLEDATA is the encoding whose nulls every cone search client, Aladin included, reads rightly.
     output, media_type = requested_format(parameters, default="votable/td")

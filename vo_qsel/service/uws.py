@@ -70,7 +70,7 @@ def jobs(kind: str) -> Response:
 def create(kind: str) -> AnyResponse:
     service = current_service()
     given = request_parameters()
-    created = service.jobs.create(kind, OPERATOR if is_operator() else None, client_address())
+    created = service.drafts.create(kind, OPERATOR if is_operator() else None, client_address())
     try:
         _apply(created, given)
     except Exception:
@@ -148,8 +148,13 @@ def result(kind: str, job_id: str, result_id: str) -> AnyResponse:
         raise NotFoundError(f"The job has no result {shortened(result_id)}; {state}")
     outcome = found.outcome
     if "run" in outcome:
+        run = current_service().store.run(outcome["run"])
+        if outcome.get("folder", run.folder.name) != run.folder.name:
+            raise NotFoundError(
+                f"The job's run has been deleted. The name {run.name!r} is now another run's."
+            )
         part = "sources" if result_id == "sources" else "candidates"
-        url = url_for("vo_qsel.runs.download", name=outcome["run"], part=part, ending="vot", _external=True)
+        url = url_for("vo_qsel.runs.download", name=run.name, part=part, ending="vot", _external=True)
         return redirect(url, 303)
     path = current_service().records.folder(found.id) / RESULT_FILE
     response = file_response(path, outcome["n_bytes"], outcome["media_type"])
@@ -170,7 +175,7 @@ def _job_url(found: Job) -> str:
 
 def _apply(found: Job, given: Parameters) -> None:
     """Make the changes that a POST asks for, starting the job last."""
-    runner = current_service().jobs
+    service = current_service()
     phase = given.word("phase", ["RUN", "ABORT"])
     duration_s = given.number("executionduration")
     destruction = _moment(given, "destruction")
@@ -179,15 +184,15 @@ def _apply(found: Job, given: Parameters) -> None:
     inputs = Parameters({name: values for name, values in given.items() if name not in _CONTROLS})
     files = request_files()
     if inputs or files:
-        runner.add_inputs(found.id, inputs, files)
+        service.drafts.add_inputs(found.id, inputs, files)
     if duration_s is not None:
-        runner.set_duration(found.id, duration_s)
+        service.drafts.set_duration(found.id, duration_s)
     if destruction is not None:
-        runner.set_destruction(found.id, destruction)
+        service.drafts.set_destruction(found.id, destruction)
     if phase == "RUN":
-        runner.start(found.id)
+        service.jobs.start(found.id)
     elif phase == "ABORT":
-        runner.abort(found.id)
+        service.jobs.abort(found.id)
 
 
 def _moment(given: Parameters, name: str) -> float | None:

@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -104,6 +104,7 @@ class JobStore:
     """The jobs under ``home/jobs``. Thread-safe."""
 
     def __init__(self, home: Path) -> None:
+        self.home = home
         self.root = home / "jobs"
         self._folders = self.root / "files"
         self._lock = threading.Lock()
@@ -143,6 +144,10 @@ class JobStore:
     def folder(self, job_id: str) -> Path:
         """Where a job's uploads and results go. Whoever writes the first makes it."""
         return self._folders / job_id
+
+    def upload_paths(self, job_id: str, parts: Iterable[str]) -> dict[str, Path]:
+        """The file of each uploaded part. They are numbered, so that no client's text becomes a path."""
+        return {part: self.folder(job_id) / f"upload-{number}" for number, part in enumerate(parts)}
 
     def add(self, job: Job) -> None:
         sql = f"INSERT INTO jobs ({', '.join(_COLUMNS)}) VALUES ({_marks(_COLUMNS)})"

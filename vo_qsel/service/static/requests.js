@@ -1,19 +1,19 @@
 // Asking the service, and telling the user what went wrong.
 
 /** Fetch JSON. A plain object as `body` is posted as JSON. Errors are worded for the user. */
-export async function ask(url, body) {
-  const options = { headers: { Accept: "application/json" } };
+export async function ask(url, body, method = body ? "POST" : "GET") {
+  const options = { method, headers: { Accept: "application/json" } };
   if (body instanceof FormData) {
-    Object.assign(options, { method: "POST", body });
+    options.body = body;
   } else if (body) {
-    Object.assign(options, { method: "POST", body: JSON.stringify(body) });
+    options.body = JSON.stringify(body);
     options.headers["Content-Type"] = "application/json";
   }
   const response = await fetch(url, options).catch(() => {
     throw new Error("The server does not answer. Check that vo-qsel serve is still running.");
   });
   const answer = await response.json().catch(() => null);
-  if (response.ok && answer) return answer;
+  if (response.status === 204 || (response.ok && answer)) return answer;
   throw new Error(answer?.error ?? `The server answered ${response.status} ${response.statusText}.`);
 }
 

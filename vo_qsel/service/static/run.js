@@ -2,6 +2,7 @@
 // the plots hold a sample, and follow the slider without asking.
 
 import { HIGHLIGHT, POINT_AT, SELECT, fromTools, serverDesk } from "./desk.js";
+import { followThreshold } from "./observing.js";
 import { ask, coalesced, complain, notice } from "./requests.js";
 import { Scatter } from "./scatter.js";
 import { energyChart, redshiftChart } from "./source-charts.js";
@@ -113,6 +114,7 @@ function setThreshold(minP) {
   for (const link of document.querySelectorAll("a.at-threshold")) link.href = withThreshold(link.href);
   for (const place of document.querySelectorAll(".min-p")) place.textContent = minP;
   byId("table-url").textContent = byId("table-link").href;
+  followThreshold(minP);
 }
 
 slider.addEventListener("input", () => {
@@ -174,6 +176,14 @@ function open(rowId, options = {}) {
 /** Open a source because the user chose it here, and so tell the tools. */
 const pick = (rowId, options) => open(rowId, { tell: true, ...options });
 
+byId("find").addEventListener("submit", (event) => {
+  event.preventDefault();
+  ask(`${api}/find`, { text: event.target.elements.text.value }).then(
+    (found) => pick(found.row_id, { scroll: true }),
+    complain,
+  );
+});
+
 // Desktop tools
 
 fromTools.addEventListener(HIGHLIGHT, ({ detail }) => {
@@ -221,6 +231,13 @@ async function send(button) {
 
 for (const button of document.querySelectorAll("[data-tool]"))
   button.addEventListener("click", () => send(button));
+
+// Deleting
+
+byId("delete")?.addEventListener("click", async ({ target }) => {
+  if (!confirm(`Delete the run ${run}? This cannot be undone.`)) return;
+  await ask(location.pathname, null, "DELETE").then(() => location.assign(target.dataset.home), complain);
+});
 
 // Start
 

@@ -28,14 +28,15 @@ function showProgress(text, done, total) {
 }
 
 /** The form as the parameters of a selection job. The server reads the coordinates, in whatever notation. */
-async function jobParameters() {
+function jobParameters() {
   const { kind, ...typed } = Object.fromEntries(new FormData(form));
   const job = new FormData();
   if (kind === "file") {
     job.set(typed.content, fileInput.files[0]);
+  } else if (kind === "cone") {
+    job.set("CONE", [typed.ra, typed.dec, `${typed.radius} ${typed.unit}`].join(","));
   } else {
-    const { name, value } = await ask(form.dataset.region, { kind, ...typed });
-    job.set(name, value);
+    job.set("BOX", [typed.ra_min, typed.ra_max, typed.dec_min, typed.dec_max].join(","));
   }
   for (const { checked, defaultChecked, value } of form.elements.survey) {
     if (checked !== defaultChecked) job.append(checked ? "WITH" : "WITHOUT", value);
@@ -74,7 +75,16 @@ async function follow(starting) {
 form.addEventListener("change", showKind);
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (byId("progress").hidden) follow(async () => ask(form.action, await jobParameters()));
+  if (byId("progress").hidden) follow(() => ask(form.action, jobParameters()));
+});
+
+// A whole position, as SIMBAD gives it, may be pasted into the first field.
+form.elements.ra.addEventListener("paste", (event) => {
+  const text = event.clipboardData.getData("text").trim();
+  const parts = text.match(/^(.*[^\s,])[\s,]+([-+−].+)$/) ?? text.match(/^(\d+[.:][\d.:]+)[\s,]+([\d.:]+)$/);
+  if (!parts) return;
+  event.preventDefault();
+  [, form.elements.ra.value, form.elements.dec.value] = parts;
 });
 
 byId("stop").addEventListener("click", () => {
