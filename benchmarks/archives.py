@@ -20,7 +20,10 @@ from benchmarks.harness import best_seconds, report
 from tests.archives import dachs
 from vo_qsel.archives.cache import cache_folder
 from vo_qsel.archives.catalogs import open_catalog
+from vo_qsel.archives.recognise import recognise
 from vo_qsel.sky.regions import Cone
+from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.sexagesimal import format_dec, format_ra
 from vo_qsel.tables.writing import write_table
 
 
@@ -66,27 +69,40 @@ def from_a_service() -> None:
     assert len(set(counts)) == 1, counts
 
 
-def from_a_file(path: Path) -> None:
-    write_table(random_rows(2_000_000, 10), path)
+def from_a_file(path: Path, radius_deg: float) -> None:
     counts = []
 
     def ours() -> None:
-        counts.append(len(open_catalog("sdss", str(path)).fetch(Cone(150, 0, 3))))
+        counts.append(len(open_catalog("sdss", str(path)).fetch(Cone(150, 0, radius_deg))))
 
     def peer() -> None:
         table = Table.read(path)
         distances = SkyCoord(table["ra"], table["dec"], unit="deg").separation(SkyCoord(150, 0, unit="deg"))
-        counts.append(len(table[distances <= 3 * units.deg]))
+        counts.append(len(table[distances <= radius_deg * units.deg]))
 
-    work = "Read and recognise 2M rows of FITS, and cut out a cone"
-    report(work, best_seconds(ours), "astropy", best_seconds(peer))
-    assert counts[-1] <= counts[0] < 1.01 * counts[-1], counts
+    ours_s, peer_s = best_seconds(ours), best_seconds(peer)
+    report(f"Read 2M rows of FITS and cut out a cone of {counts[0]:,}", ours_s, "astropy", peer_s)
+    assert len(set(counts)) == 1, counts
+
+
+def from_sexagesimal_text(n_rows: int = 20_000) -> None:
+    rows = random_rows(n_rows, 100)
+    ra, dec = list(map(format_ra, rows["ra"].to_pylist())), list(map(format_dec, rows["dec"].to_pylist()))
+    table, found = pa.table({"ra": ra, "dec": dec}), []
+    ours_s = best_seconds(lambda: found.append(floats(recognise(table).sources, "dec")))
+    peer_s = best_seconds(lambda: found.append(SkyCoord(ra, dec, unit=("hourangle", "deg")).dec.deg), 1)
+    report(f"Read {n_rows:,} sexagesimal positions", ours_s, "astropy", peer_s)
+    np.testing.assert_allclose(found[0], found[-1], atol=1e-10)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["VO_QSEL_HOME"] = folder
-        from_a_file(Path(folder) / "sdss.fits")
+        path = Path(folder) / "sdss.fits"
+        write_table(random_rows(2_000_000, 10), path)
+        from_a_file(path, 0.25)
+        from_a_file(path, 3)
+        from_sexagesimal_text()
         from_a_service()
 
 

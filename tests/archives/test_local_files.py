@@ -30,12 +30,12 @@ def saved(tmp_path):
 @pytest.mark.parametrize("ending", ["csv", "vot", "fits"])
 @pytest.mark.parametrize("survey", ["sdss", "2mass", "wise", "first", "gaia"])
 def test_a_download_from_either_archive_reads_back(saved, survey, ending):
-    truth = made_up(survey, *scattered(150, 2, 1, 40))
+    truth = made_up(survey, *scattered(150, 2, 1, 40)).sort_by("dec")
     for table in native_tables(survey, truth).values():
         table = table.rename_columns(
             [name.replace("s.z", "redshift").split(".")[-1] for name in table.column_names]
         )
-        rows = open_catalog(survey, saved(table, f"rows.{ending}")).fetch(AllSky())
+        rows = open_catalog(survey, saved(table, f"rows.{ending}")).fetch(AllSky()).sort_by("dec")
         for name in truth.column_names:
             if name.endswith("_id"):
                 assert rows[name] == truth[name]
@@ -63,7 +63,7 @@ def test_a_region_gives_all_its_rows_once_and_few_others(saved, region, margin_d
     ids = catalog.fetch(region, margin_deg * 3600)["gaia_id"].to_pylist()
     assert len(ids) == len(set(ids))
     assert (inside_ids := set(inside["gaia_id"].to_pylist())) <= set(ids)
-    assert len(ids) <= 2 * len(inside) if isinstance(region, Tile) else ids == sorted(inside_ids)
+    assert len(ids) <= 2 * len(inside) if isinstance(region, Tile) else set(ids) == inside_ids
     assert catalog.count(region) == pytest.approx(len(catalog.fetch(region)), rel=0.5, abs=100)
 
 
@@ -157,7 +157,7 @@ def test_an_irsa_match_gives_allwises_own_values_and_limits(shared_data):
 def test_the_first_text_catalogue_gives_sexagesimal_positions_and_fluxes(shared_data):
     path = shared_data / "user_files" / "first_14dec17.txt"
     theirs = np.loadtxt(path, usecols=range(10))
-    rows = open_catalog("first", str(path)).fetch(AllSky())
+    rows = recognise(read_table(path)).sources
     np.testing.assert_allclose(floats(rows, "ra"), theirs[:, :3] @ [15, 15 / 60, 15 / 3600])
     np.testing.assert_allclose(floats(rows, "dec"), theirs[:, 3:6] @ [1, 1 / 60, 1 / 3600])
     for place, name in enumerate(("first_p_sidelobe", "first_peak", "first_integrated", "first_rms"), 6):
@@ -166,8 +166,8 @@ def test_the_first_text_catalogue_gives_sexagesimal_positions_and_fluxes(shared_
 
 def test_a_cds_xmatch_result_as_a_survey_gives_the_surveys_positions(shared_data):
     catalog = open_catalog("2mass", str(shared_data / "replies" / "xmatch" / "query_res.csv"))
-    row = catalog.fetch(AllSky()).to_pylist()[0]
-    assert (row["ra"], row["k_mag"], row["k_limit"]) == (267.220049, None, pytest.approx(7.55))
+    (row,) = (row for row in catalog.fetch(AllSky()).to_pylist() if row["ra"] == 267.220049)
+    assert (row["k_mag"], row["k_limit"]) == (None, pytest.approx(7.55))
 
 
 def test_labelled_files_give_their_labels_and_no_shape(shared_data):

@@ -133,6 +133,7 @@ def test_naming_one_half_finds_its_own_partner():
         ({"ra_qso": [1.0], "dec_qso": [2.0], "ra_lens": [3.0], "dec_lens": [2.0]}, "they differ. Choose"),
         ({"ra": [2.0, 3.0], "dec": [150.0, 151.0]}, "swapped"),
         ({"ra": ["010:30:00", "187:30:00"], "dec": [1.0, 2.0]}, "past 24 hours.*ra=ra:dms"),
+        ({"ra": [123000.0, 130.0, 235959.9], "dec": [-3000.0, -30.0, 0.0]}, "hhmmss with no separators"),
         ({"ra|km": [1.0], "dec": [2.0]}, "'km', which cannot be turned into deg"),
     ],
 )

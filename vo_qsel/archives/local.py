@@ -58,13 +58,10 @@ class LocalCatalog:
             )
 
     def fetch(self, region: Region, margin_arcsec: float = 0.0, progress: Progress = silent) -> pa.Table:
-        """Rows in the table's order. Those of a tile stay as they are stored, which is quicker."""
+        """Rows in sky order. A tile keeps those just beyond its margin, since cutting them costs a copy."""
         margin_deg = margin_arcsec / 3600
-        rows = self._table.rows(region, margin_deg)
-        if not isinstance(region, Tile):
-            inside = np.flatnonzero(region.contains(*ra_dec(rows), margin_deg))
-            rows = rows.take(inside[np.argsort(rows[ROW].to_numpy()[inside])])
-        return rows.drop_columns([KEY, ROW])
+        rows = self._table.rows(region, margin_deg).drop_columns([KEY, ROW])
+        return rows if isinstance(region, Tile) else rows.filter(region.contains(*ra_dec(rows), margin_deg))
 
     def count(self, region: Region, margin_arcsec: float = 0.0) -> int:
         return self._table.count(region, margin_arcsec / 3600)

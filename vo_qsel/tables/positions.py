@@ -208,6 +208,11 @@ def _check_ranges(sample: pa.Table, picks: Picks) -> None:
             f"The right ascensions in {ra_name!r} run past 24 hours. If they are degrees, minutes and seconds, "
             f"say --column ra={ra_name}:dms --column dec={dec_name}."
         )
+    if 2 * ((ra >= 10_000) & (ra < 240_000)).sum() > len(sample):
+        raise InputError(
+            f"The right ascensions in {ra_name!r} look like hhmmss with no separators. "
+            "Write both coordinates as in 12:30:00 and -00:30:00, or as degrees."
+        )
 
 
 def _check_agreement(sample: pa.Table, pairs: list[Picks]) -> None:
