@@ -1,5 +1,6 @@
 """The commands as a user types them."""
 
+import base64
 import os
 import pty
 import re
@@ -15,6 +16,7 @@ from vo_qsel.cli.main import main
 from vo_qsel.models.prior import DEFAULT_PRIOR
 from vo_qsel.simulate.sky import simulate_sky
 from vo_qsel.sky.regions import Cone
+from vo_qsel.store.store import Store
 from vo_qsel.tables.reading import read_table
 
 COMMAND = [sys.executable, "-m", "vo_qsel"]
@@ -80,7 +82,8 @@ def test_a_rerun_says_what_changed(files, tmp_path):
     [
         ([], "Say what to search"),
         (["--cone", "10", "95", "1"], "between -90 and 90"),
-        (["--cone", "10", "5", "14'"], "must be a number of degrees"),
+        (["--cone", "10", "5", "14m"], "must be a number of degrees"),
+        (["--box", "127.6", "127.4", "1", "2"], "nearly all the way round"),
         ([*CONE, "--box", "1", "2", "3", "4"], "one thing to search"),
         ([*CONE, "--table", "simulated_sdss.fits"], "one thing to search"),
         ([*CONE, "--min-p", "50"], "between 0 and 1"),
@@ -180,3 +183,84 @@ def test_a_tables_own_reddening_and_our_own_output_are_read(tmp_path):
         assert read_table("twice.parquet")["p_qso"].to_pylist() == pytest.approx(
             once["p_qso"].to_pylist(), abs=1e-4
         )
+
+
+def test_no_file_and_no_served_table_holds_a_local_path(files, tmp_path):
+    (tmp_path / "prior.toml").write_text(DEFAULT_PRIOR.read_text())
+    typed("select", *CONE, *files, "--prior", "prior.toml", "-o", "selected.vot")
+    typed("select", "--table", "simulated_sdss.fits", "--offline", "-o", "table.vot")
+    typed("export", "run1", "--min-p", "0.1", "-o", "exported.vot")
+    typed("targets", "run1", "-o", "targets.vot")
+    typed("report", "run1", "-o", "report.html")
+    attached = re.findall(r'href="data:[^,]*,([^"]*)"', (tmp_path / "report.html").read_text())
+    shared = [path.read_bytes() for path in (*tmp_path.glob("*.vot"), tmp_path / "report.html")]
+    shared += [base64.b64decode(text) for text in attached]
+    shared += [table.schema.serialize().to_pybytes() for table in Store().tables()]
+    assert sum(b"simulated_sdss.fits" in content for content in shared) == 8
+    assert not [content for content in shared if tmp_path.name.encode() in content]
+
+
+def test_a_file_is_rerun_without_its_run_from_inputs_beside_it(files, tmp_path, monkeypatch):
+    typed("select", *CONE, *files, "-o", "out.vot")
+    monkeypatch.setenv("VO_QSEL_HOME", str(tmp_path / "colleague"))
+    monkeypatch.chdir(tmp_path.parent)
+    assert "The list is the same" in typed("select", "--recipe", tmp_path / "out.vot")
+    moved = (tmp_path / "simulated_2mass.fits").rename(tmp_path / "moved.fits")
+    said = typed("select", "--recipe", tmp_path / "out.vot", fails=True)
+    assert "read simulated_2mass.fits, which cannot be found. Say where, with --catalog 2mass=FILE." in said
+    assert "The list is the same" in typed(
+        "select", "--recipe", tmp_path / "out.vot", f"--catalog=twomass={moved}"
+    )
+
+
+def test_a_file_is_rerun_from_the_paths_that_its_run_keeps(files, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    typed("select", *CONE, *files)
+    typed("export", "run1", "--min-p", "0.1", "-o", "elsewhere/out.vot")
+    monkeypatch.chdir("elsewhere")
+    output = typed("select", "--recipe", "out.vot")
+    assert "p_qso >= 0.1" in output
+    assert "The list is the same" in output
+
+
+def test_a_rerun_of_a_table_pairs_rows_that_share_a_position(tmp_path):
+    rows = objects([1.0] * 3, [3.0] * 3).set_column(2, "u", [[19.3, 19.05, 19.2]])
+    typed("select", "--table", saved(tmp_path, "mine.csv", rows), "--offline", "--min-p", 0)
+    assert "The list is the same as before: 3 candidates." in typed("select", "--recipe", "run1")
+
+
+@pytest.mark.parametrize("radius", ["12arcmin", "12'", "720 arcsec", "0.2deg"])
+def test_a_radius_may_have_a_unit(files, radius):
+    assert "cone of 0.2 deg" in typed("select", *CONE[:3], radius, *files)
+
+
+def test_targets_with_no_output_shows_the_first(files):
+    typed("select", *CONE, *files)
+    assert (
+        len(
+            re.findall(
+                r"(?m)^J1\d{5}\.\d\d[-+]\d{6}\.\d  [01]\.\d\d ", typed("targets", "run1", "--budget", 12)
+            )
+        )
+        == 10
+    )
+
+
+def test_a_report_lists_candidates_and_follow_up_even_with_no_positions(tmp_path):
+    typed(
+        "select",
+        "--table",
+        saved(tmp_path, "a.csv", objects([1.0, None], [3.0, None])),
+        "--offline",
+        "--keep-flagged",
+    )
+    typed(
+        "followup",
+        "run1",
+        saved(tmp_path, "log.csv", {"ra": [1.0], "dec": [3.0], "class": ["QSO"], "z": [1.23]}),
+    )
+    typed("report", "run1", "-o", "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("J000400.00+030000.0") == 2
+    assert "Source 0" in page
+    assert "1.23" in page

@@ -74,8 +74,15 @@ def test_kills_of_a_server_that_is_selecting(polar_sky, tmp_path, store):
     assert all(run.sources().equals(model.sources()) for run in store.runs())
 
 
-def test_a_folder_moved_into_place_but_never_listed_is_pruned(store):
-    (orphan := store.home / "tables" / "orphan").mkdir(parents=True)
-    (orphan / "part").write_bytes(b"123")
-    assert prune(store, 0)["unfinished runs"] == 3
+def test_what_a_kill_leaves_between_the_rename_and_the_commit_is_pruned(store):
+    script = """
+import os, pyarrow
+from vo_qsel.store import publishing, store
+store.sync_folder = lambda folder: folder.name == "tables" and os._exit(9)
+publishing.publish(store.Store(), pyarrow.table({"x": [1]}), "mine")
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    (orphan,) = (store.home / "tables").iterdir()
+    assert store.catalogs() == []
+    assert prune(store, 0)["unfinished runs"] > 0
     assert not orphan.exists()

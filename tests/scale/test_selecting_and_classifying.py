@@ -1,5 +1,7 @@
 """Catalogues too large for memory give the results of small ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +14,14 @@ from tests.selection.skies import saved, selected
 from vo_qsel.errors import QselWarning
 from vo_qsel.selection import classify
 from vo_qsel.selection.cuts import Cuts
+from vo_qsel.selection.pipeline import run_selection
+from vo_qsel.selection.recipe import Recipe
 from vo_qsel.sky.regions import AllSky, Cone
+from vo_qsel.store import publishing
 from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.records import LISTING_FILE
+from vo_qsel.tables.folders import TableFiles
+from vo_qsel.tables.votable_types import votable_type
 
 LAYOUTS = {
     "folder": write_folder,
@@ -127,3 +134,55 @@ def test_a_table_of_fluxes_or_of_repeats_is_remarked_on(store):
     assert "no dust map" in " ".join(
         selected(store, {}, table=pa.table(rows).drop_columns(["ra", "dec"])).summary.notes
     )
+
+
+@pytest.fixture
+def users_table(polar_sky):
+    """Only its last rows show that ``remark`` is not ASCII, and that ``ra`` and ``psf_u`` are not ours."""
+    rows = polar_sky["sdss"].slice(0, 3000)
+    rows = pa.concat_tables([rows, rows.slice(0, 500)])
+    values = rows.to_pydict()
+    values["ra"][1000:1200] = [None] * 200
+    values["ra"][-2], values["psf_u"][-3] = (
+        values["ra"][-2] - 360 if values["ra"][-2] > 180 else 999.0,
+        -9999.0,
+    )
+    remarks = [*map(str, range(len(rows) - 1)), "é"]
+    return pa.table(values, rows.schema).append_column("remark", [remarks])
+
+
+@pytest.mark.parametrize("layout", ["folder", "file", "memory"])
+def test_a_large_table_gives_the_run_of_a_small_one(users_table, files, tmp_path, store, as_if_large, layout):
+    def run_of(name, rows):
+        recipe = Recipe(catalogs={"2mass": files["2mass"]}, offline=True)
+        if layout == "memory":
+            return run_selection(recipe, store, table=rows)
+        return run_selection(replace(recipe, table=str(LAYOUTS[layout](tmp_path / name, rows))), store)
+
+    whole = run_of("small", users_table)
+    as_if_large()
+    tiled = run_of("large", users_table)
+    assert len(tiled.table.files) > 3 * len(whole.table.files)
+    assert_same_run(tiled, whole)
+    assert [field.metadata for field in tiled.table.schema] == [
+        field.metadata for field in whole.table.schema
+    ]
+    in_order = tiled.sources().sort_by("input_row")
+    assert in_order["remark"].equals(users_table["remark"])
+    assert in_order["psf_u_input"].equals(users_table["psf_u"])
+    assert not list(store.home.glob("drafts/*/"))
+
+
+def test_a_large_table_is_published_as_a_small_one_is(users_table, tmp_path, store, as_if_large, monkeypatch):
+    folder = write_folder(tmp_path / "mine", users_table)
+    whole = publishing.publish(store, TableFiles(folder), "small", "Mine")
+    as_if_large()
+    monkeypatch.setattr(publishing, "PART_ROWS", 600)
+    parted = publishing.publish(store, TableFiles(folder), "large", "Mine")
+    assert len(parted.files) > 3 * len(whole.files)
+    assert parted.reader().read_all().equals(whole.reader().read_all())
+    assert sorted(parted.reader().read_all()["remark"].to_pylist()) == sorted(
+        users_table["remark"].to_pylist()
+    )
+    assert votable_type(parted.schema.field("remark"))[0] == "unicodeChar"
+    assert (np.diff(pq.read_table(list(parted.files))[SKY_INDEX]) >= 0).all()

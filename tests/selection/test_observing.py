@@ -28,13 +28,14 @@ RA, DEC = st.floats(0, 360, exclude_max=True), st.floats(-89.9999, 89.9999)
 
 def one_target(ra, dec):
     row = {"name": designation(ra, dec), "ra": ra, "dec": dec, "priority": 1, "p_qso": 0.9, "z_phot": None}
-    return pa.Table.from_pylist([row | {"r0": 19.0, "is_control": False}])
+    return pa.Table.from_pylist([row | {"r0": 19.0, "ebv": 0.1, "p_success": 0.9, "is_control": False}])
 
 
 def test_names_are_cut_short_not_rounded():
     assert (
         designation(15 * (23 + 59 / 60 + 59.999 / 3600), -(59 / 60 + 59.99 / 3600)) == "J235959.99-005959.9"
     )
+    assert designation(0.0, -0.025) == "J000000.00-000130.0"
     assert designation(127.5, 1.5, short=True) == "J0830000+013000"
 
 
@@ -52,10 +53,15 @@ def test_starlist_coordinates_parse_back(ra, dec):
     (line,) = starlist(one_target(ra, dec))
     parts = line[16:].split()
     assert line[15] == " " not in line[:15]
-    assert parts[6] == "2000.0"
+    assert parts[6:9] == ["2000.0", "rmag=19.2", "#"]
     assert max(float(parts[at]) for at in (1, 2, 4, 5)) < 60
     parsed = SkyCoord(" ".join(parts[:6]), unit=("hourangle", "deg"))
     assert parsed.separation(SkyCoord(ra, dec, unit="deg")).arcsec < 0.01
+
+
+def test_seconds_that_round_up_carry_and_a_small_declination_keeps_its_sign():
+    assert " 01 00 00.000 -01 00 00.00 " in next(starlist(one_target(14.9999999, -(1 - 0.001 / 3600))))
+    assert " 00 00 00.000 -00 01 30.00 " in next(starlist(one_target(359.9999999, -0.025)))
 
 
 def test_ds9_regions():
@@ -73,7 +79,8 @@ def test_visibility_agrees_with_astropys_own_frames(site, evening, utc_noon):
     rng = np.random.default_rng(0)
     ra, dec = rng.uniform(0, 360, 60), np.degrees(np.arcsin(rng.uniform(-1, 1, 60)))
     place = site_from(site)
-    ours = Night(place, dt.date.fromisoformat(evening), 1.8, 40).visibility(ra, dec)
+    night = Night(place, dt.date.fromisoformat(evening), 1.8, 40)
+    hours, least_airmass = night.hours(ra, dec), night.least_airmass(ra, dec)
 
     location = EarthLocation(lat=place[0], lon=place[1], height=place[2])
     with iers.conf.set_temp("auto_download", False):
@@ -84,25 +91,33 @@ def test_visibility_agrees_with_astropys_own_frames(site, evening, utc_noon):
     high = (targets.alt.deg > 0) & (targets.secz <= 1.8) & (sun.alt.deg < -18)
     good = high & ((moon.alt.deg < 0) | (targets.separation(moon).deg >= 40))
     assert (good != high).any()
-    assert ours.hours == pytest.approx(good.sum(axis=1) * 1.5 / 60, abs=0.06)
-    seen = ours.hours > 0.1
-    assert ours.least_airmass[seen] == pytest.approx(
+    assert hours == pytest.approx(good.sum(axis=1) * 1.5 / 60, abs=0.06)
+    seen = hours > 0.1
+    assert least_airmass[seen] == pytest.approx(
         np.where(good, targets.secz.value, 99).min(axis=1)[seen], abs=0.02
     )
 
 
 def test_a_night_years_ahead_needs_no_tables_and_the_midnight_sun_gives_nothing():
-    assert 6 < Night(site_from("paranal"), dt.date(2045, 1, 1)).dark_hours < 8
-    polar = Night(site_from("78,15"), dt.date(2027, 6, 21)).visibility(np.array([0.0]), np.array([80.0]))
-    assert polar.hours == [0]
+    assert 6 < Night(site_from("paranal"), dt.date(2045, 1, 1)).length_hours < 8
+    polar = Night(site_from("78,15"), dt.date(2027, 6, 21))
+    assert polar.hours(np.array([0.0]), np.array([80.0])) == [0]
     with pytest.raises(InputError, match="LATITUDE,EAST_LONGITUDE"):
         site_from("-155.4,19.8")
 
 
-def test_sources_that_cannot_be_observed_can_be_left_out(store, run):
+def test_sources_that_cannot_be_observed_are_left_out(store, run):
     march = Night(site_from("keck"), dt.date(2027, 3, 20))
-    assert "5 targets are not observable" in choose_targets(store, run, Goal(budget=5), march).notes[-1]
-    assert len(choose_targets(store, run, Goal(budget=5, min_hours=1), march).rows) == 0
+    by_default = choose_targets(store, run, Goal(budget=5), march)
+    assert by_default.forecast == "No source meets the goal."
+    assert "cannot be observed that night" in by_default.notes[-2]
+    note = choose_targets(store, run, Goal(budget=5, min_hours=0), march).notes[-1]
+    assert note.startswith("At 19.83 N 155.47 W, the night of 2027-03-20 lasts 9.")
+    assert "The Moon is 9" in note  # It is full on the 22nd.
+    assert "5 targets are not observable" in note
+    october = Night(site_from("keck"), dt.date(2027, 10, 1))
+    assert len(choose_targets(store, run, Goal(budget=5, min_hours=5), october).rows) == 5
+    assert len(choose_targets(store, run, Goal(budget=5, min_hours=9), october).rows) == 0
 
 
 def test_objects_with_spectra_are_left_out_by_default(store):
@@ -166,8 +181,8 @@ def test_results_outlive_the_run_and_can_be_corrected_and_undone(store, run, fir
     ("columns", "message"),
     [
         ({"class": ["QSO?", "QSO"]}, r"not clear .*'QSO\?'.*--label"),
-        ({"class": ["QSO", "STAR"]}, "Row 2 calls an object STAR"),
-        ({"class": ["QSO", "QSO"], "redshift": ["2.1", "2.1?"]}, r"Row 2 has '2.1\?'"),
+        ({"class": ["QSO", "STAR"]}, "One object is called QSO in J.* and STAR in J"),
+        ({"class": ["QSO", "QSO"], "redshift": ["high", "21"]}, r"no redshifts: 'high' \(J.*\), '21' \(J"),
         ({"seeing": [1, 2]}, "--column class=NAME"),
         ({"class": ["QSO", "QSO"], "name": ["J120000.00+100000.0", "x"]}, "2 rows match no source"),
     ],
@@ -235,3 +250,75 @@ def test_a_rounded_name_still_matches(store):
 def test_only_a_real_spectrum_keeps_an_object_from_the_list(store, columns, n_targets):
     run = selected(store, {}, table=objects([1.0, 2.0, 3.0], [0.0] * 3, **columns))
     assert len(choose_targets(store, run, Goal(budget=3)).rows) == n_targets
+
+
+def test_a_log_as_observers_type_it(store):
+    run = selected(store, {}, table=objects([127.51, 130.0, 135.0, 150.0], [1.39, 2.0, 3.0, 4.0]))
+    log = {
+        "Object": [
+            "J0830+0123",
+            "J084000.00+020000.0",
+            "Feige 34",
+            *["J090000.00+030000.0"] * 2,
+            "J1000000+040000",
+        ],
+        "Class": ["BAL QSO", "M dwarf", "standard", "QSO", "quasar", None],
+        "z": ["1.21?", "", "n.a.!", "~1.35", None, None],
+    }
+    assert load_results(store, run, pa.table(log))[1:] == [
+        "1 rows match no source of run1, by name or within 2 arcsec, and were not loaded: Feige 34.",
+        "1 rows have no class, so they stay among the targets: J1000000+040000.",
+        "Redshifts marked as unsure were loaded like the others: J0830+0123, J090000.00+030000.0.",
+        "1 rows repeat an object, which is counted once.",
+        "Results loaded: 3, of which 0 replace earlier ones.",
+    ]
+    found = Outcome.of(store, run).labels().sort_by("ra")
+    assert found["name"][0].as_py() == "J083002.40+012324.0"
+    assert found["spec_class"].to_pylist() == ["QSO", "STAR", "QSO"]
+    assert found["spec_z"].to_pylist() == pytest.approx([1.21, None, 1.35])
+
+
+def test_a_name_that_fits_two_objects_needs_a_position(store):
+    run = selected(store, {}, table=objects([127.51, 127.6], [1.39, 1.39]))
+    log = pa.table({"name": ["J0830+0123"], "class": ["QSO"]})
+    with pytest.raises(InputError, match=r"'J0830\+0123' fits 2 sources"):
+        load_results(store, run, log)
+    load_results(store, run, log.append_column("ra", [[127.6]]).append_column("dec", [[1.39]]))
+    assert Outcome.of(store, run).rows["ra"].to_pylist() == [127.6]
+
+
+def test_a_name_from_another_survey_is_found_in_the_runs_own_column(store):
+    name = "2MASS J00040020+0030000"  # 3″ from the row's position
+    run = selected(store, {}, table=objects([1.0], [0.5], name=[name]))
+    assert "loaded: 1" in load_results(store, run, pa.table({"name": [name], "class": ["QSO"]}))[-1]
+
+
+def test_a_spectrum_on_any_row_of_an_object_keeps_it_from_the_list(store):
+    run = selected(store, {}, table=objects([1.0, 1.0, 2.0], [0.0] * 3, **{"class": [None, "QSO", None]}))
+    assert choose_targets(store, run, Goal()).rows["ra"].to_pylist() == [2.0]
+
+
+def test_very_many_rows_at_one_position_are_one_target(store):
+    run = selected(store, {}, table=objects([0.0] * 100_000, [0.0] * 100_000))
+    assert len(choose_targets(store, run, Goal()).rows) == 1
+
+
+def test_a_least_probability_is_a_goal(store, run):
+    chosen = choose_targets(store, run, Goal(min_p=0.9)).rows
+    assert 0 < len(chosen) == (run.candidates()["p_qso"].to_numpy() >= 0.9).sum() < run.summary.n_candidates
+    with pytest.raises(InputError, match="only one of"):
+        Goal(min_p=0.9, budget=3)
+
+
+def test_likely_slips_in_a_log_are_pointed_out(store):
+    run = selected(store, {}, table=objects([1.0, 2.0, 3.0], [0.0] * 3, name=list("abc")))
+    log = {"name": list("abc"), "ra": [2.0, 1.0, 3.0], "dec": [0.0] * 3, "class": ["STAR", "STAR", "QSO"]}
+    notes = " ".join(load_results(store, run, pa.table(log | {"z": [1.04, 0.0, 10.5]})))
+    assert "the position of another, and the name was followed: a, b." in notes
+    assert "may be slips: a (STAR, 1.04), c (QSO, 10.5)." in notes
+    assert Outcome.of(store, run).comparison()[0].endswith("That is fewer than chance explains.")
+
+
+def test_a_budget_says_how_many_targets_lie_below_the_cut(store, run):
+    notes = choose_targets(store, run, Goal(budget=run.summary.n_candidates + 7)).notes
+    assert "7 of the targets have a p_qso below the run's cut of 0.5." in notes

@@ -86,7 +86,11 @@ def test_repeats_merge_by_median_and_majority(store, tmp_path):
 
 def test_mode_decides_where_it_is_given(store, tmp_path):
     near = 0.5 / 3600
-    rows = objects([0.1, 0.1 + near, 0.1, 0.2, 0.3, 0.3, 0.1], [0.0] * 7, mode=[1, 1, 2, 2, None, None, None])
+    rows = objects(
+        [0.1, 0.1 + near, 0.1, 0.2, 0.3 - near / 2, 0.3 + near / 2, 0.1],
+        [0.0] * 7,
+        mode=[1, 1, 2, 2, None, None, None],
+    )
     sources = selected(store, {"sdss": saved(tmp_path, "sdss.csv", rows)}, **NO_2MASS).sources().sort_by("ra")
     assert floats(sources, "ra") == pytest.approx([0.1, 0.1 + near, 0.3])
     assert sources["n_detections"].to_pylist() == [1, 1, 2]
@@ -214,3 +218,28 @@ def test_the_real_field_gives_a_plausible_list_that_votlint_passes(store, shared
         [require("stilts"), "votlint", tmp_path / "out.vot"], capture_output=True, check=True
     )
     assert lint.stdout + lint.stderr == b""
+
+
+def test_rows_that_a_catalogue_lists_twice_are_one_source(store, sky, run, tmp_path):
+    """As from overlapping queries, or from a join to several spectra."""
+    sdss, twomass = sky.catalogs["sdss"], sky.catalogs["2mass"]
+    with_spectra = pa.concat_tables(sdss.append_column("spec_z", [np.full(len(sdss), z)]) for z in (1.0, 2.0))
+    doubled = {
+        "sdss": saved(tmp_path, "sdss.parquet", with_spectra),
+        "2mass": saved(tmp_path, "2mass.parquet", pa.concat_tables([twomass, twomass])),
+    }
+    assert selected(store, doubled).sources().drop_columns("spec_z").equals(run.sources())
+
+
+def test_different_primary_sources_at_one_position_are_both_kept(store, tmp_path):
+    rows = objects([0.1, 0.1], [0.0, 0.0], mode=[1, 1], objid=[1237652943176138869, 1237652943176138871])
+    assert selected(store, {"sdss": saved(tmp_path, "s.parquet", rows)}, **NO_2MASS).table.n_rows == 2
+
+
+def test_a_run_is_replaced_only_by_a_whole_one(store, run, catalogs):
+    with pytest.raises(InputError, match="absent"):
+        run_selection(Recipe(PATCH, catalogs={"sdss": "absent"}), store, name="patch", overwrite=True)
+    assert store.runs() == [run]
+    smaller = run_selection(Recipe(Cone(0, 0, 0.1), catalogs=catalogs), store, name="PATCH", overwrite=True)
+    assert store.runs() == [smaller]
+    assert list((store.home / "tables").iterdir()) == [smaller.folder]

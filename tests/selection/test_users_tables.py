@@ -8,6 +8,8 @@ from tests.selection.skies import QUASAR_UGRIZ, objects, selected
 from vo_qsel.errors import InputError
 from vo_qsel.models.registry import load_model
 from vo_qsel.selection import classify, plans
+from vo_qsel.selection.cuts import Cuts
+from vo_qsel.selection.targets import Goal, choose_targets
 from vo_qsel.tables.arrays import floats
 
 IDS = [1237652943176138869, None, 1237652943176138871]
@@ -86,7 +88,7 @@ def test_a_tables_own_measurements_are_not_fetched_again(store, catalogs):
     rows = objects([0.1, 0.2], [0.0, 0.0], Jmag=[16.5, None], e_Jmag=[0.1, None])
     run = selected(store, {"2mass": catalogs["2mass"]}, table=rows)
     assert run.sources().sort_by("input_row")["twomass_status"].to_pylist() == ["matched", "coverage_unknown"]
-    assert run.summary.notes == ["The table has its own 2MASS measurements, so none were fetched."]
+    assert run.summary.notes[0] == "The table has its own 2MASS measurements, so none were fetched."
 
 
 def test_a_table_that_cannot_be_scored_names_its_columns(store):
@@ -101,3 +103,43 @@ def test_a_survey_asked_for_needs_positions(store, catalogs):
     assert selected(store, {}, table=rows).summary.n_candidates == 1
     with pytest.raises(InputError, match="FIRST cannot be matched, since the table has no positions"):
         selected(store, {"first": catalogs["first"]}, table=rows)
+
+
+def test_an_earlier_runs_status_does_not_stand_for_a_survey_fetched_now(store, run, catalogs):
+    earlier = run.candidates()
+    assert set(earlier["wise_status"].to_pylist()) == {"not_asked"}
+    again = selected(store, {"wise": catalogs["wise"]}, table=earlier).sources()
+    assert set(again["wise_status"].to_pylist()) == {"matched", "not_detected"}
+    assert set(again["wise_status_input"].to_pylist()) == {"not_asked"}
+
+
+def test_a_results_name_in_another_case_is_renamed_but_an_inputs_is_not(store):
+    rows = objects([1.0], [1.0], Z_PHOT=[9.0], P_QSO=[0.0])
+    rows = rows.rename_columns(
+        [name.upper() if name in ("ra", "dec") else name for name in rows.schema.names]
+    )
+    for table in (classified(rows)[0], selected(store, {}, table=rows).sources()):
+        assert {"RA", "DEC", "Z_PHOT_input", "P_QSO_input", "z_phot", "p_qso"} <= set(table.schema.names)
+        assert not {"Z_PHOT", "P_QSO"} & set(table.schema.names)
+
+
+def test_a_column_of_our_name_that_was_not_taken_is_not_read_later(store):
+    rows = objects([1.0], [1.0], spec_z=[1.5], sdss_id=[1.2376529431761389e18])
+    run = selected(store, {}, table=rows, columns={"spec_z": ""})
+    assert len(choose_targets(store, run, Goal()).rows) == 1
+    listed = store.tables()[0].reader(["sdss_id", "spec_z"]).read_all()
+    assert listed.to_pylist() == [{"sdss_id": None, "spec_z": None}]
+    assert run.sources()["spec_z_input"].to_pylist() == [1.5]
+
+
+def test_simulated_rows_stay_so_through_a_format_with_no_provenance(store, run):
+    assert selected(store, {}, table=run.candidates().replace_schema_metadata()).summary.simulated
+
+
+def test_what_limits_the_scores_is_said():
+    table, result = classified(objects([1.0, 1.0001, 2.0], [0.0] * 3).drop_columns("u"), cuts=Cuts(min_p=0))
+    assert table["missing_bands"].to_pylist() == ["u"] * 3
+    assert "3 of 3 candidates were scored without one or two of ugriz" in result.notes[-1]
+    assert result.caveats[0].startswith("At least 2 rows lie within 1 arcsec of another")
+    assert "galaxies could not be cut by their shape" in result.caveats[1]
+    assert classified(objects([1.0, 2.0], [0.0] * 2, type=[6, 6]))[1].caveats == []

@@ -1,11 +1,14 @@
 """To the telescope and back: ``vo-qsel targets``, ``followup`` and ``report``."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from vo_qsel.cli import terminal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @click.command()
@@ -13,24 +16,33 @@ from vo_qsel.cli import terminal
 @click.option("--budget", type=int, metavar="N", help="The best N.")
 @click.option("--purity", type=float, metavar="P", help="As many as keep this share of quasars.")
 @click.option("--completeness", type=float, metavar="C", help="As few as catch this share of the quasars.")
+@click.option(
+    "--min-p", type=float, metavar="P", help="All at or above this probability.  [default: the run's]"
+)
 @click.option("--i-range", nargs=2, type=float, metavar="BRIGHT FAINT", help="Dereddened i magnitudes.")
 @click.option(
     "--z-range", nargs=2, type=float, metavar="LOW HIGH", help="Count only quasars at these redshifts."
 )
 @click.option("--include-known", is_flag=True, help="Keep objects that have a spectrum or were followed up.")
 @click.option("--control", default=0, metavar="N", help="Add N drawn at random from below the cut.")
-@click.option("--seed", default=0, help="For the control sample.")
+@click.option("--seed", default=0, help="Seed of the control sample's draw.")
 @click.option("--site", metavar="SITE", help="A name such as keck, or LATITUDE,EAST_LONGITUDE[,HEIGHT_M].")
 @click.option("--night", metavar="YYYY-MM-DD", help="The date of the evening, at the site.")
-@click.option("--max-airmass", default=2.0, show_default=True)
+@click.option(
+    "--max-airmass", default=2.0, show_default=True, help="Count only the time at or below this airmass."
+)
 @click.option(
     "--min-moon", "min_moon_deg", default=30.0, show_default=True, help="Degrees from a risen Moon."
 )
 @click.option(
     "--twilight", "twilight_deg", default=18.0, show_default=True, help="The Sun's least depth, in degrees."
 )
-@click.option("--min-hours", default=0.0, help="Leave out sources observable for less.")
-@terminal.output_option("Write the targets. .starlist gives Keck's format and .reg DS9's; otherwise:")
+@click.option(
+    "--min-hours",
+    type=float,
+    help="Leave out sources observable for less.  [default: those not observable at all]",
+)
+@terminal.output_option("Write the targets, also as a Keck .starlist or DS9 .reg file.")
 def targets(name: str, output: Path | None, **options: Any) -> None:
     """Choose a run's targets, forecast their yield, and write them for the telescope."""
     from vo_qsel.selection.target_files import check_targets_output, write_targets
@@ -49,13 +61,30 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
     if output:
         write_targets(chosen.rows, output)
         click.echo(f"Wrote {len(chosen.rows):,} targets to {output}.")
+    elif len(chosen.rows):
+        _print_first(chosen.rows)
+
+
+def _print_first(targets: "pa.Table", most: int = 10) -> None:
+    names = [name for name in ("p_qso", "z_phot", "i0", "hours_observable") if name in targets.schema.names]
+    rows = [
+        [row["name"], *("" if row[name] is None else f"{row[name]:.2f}" for name in names)]
+        for row in targets.slice(0, most).select(["name", *names]).to_pylist()
+    ]
+    terminal.print_rows(["name", *names], rows)
+    click.echo(f"Write {'all' if len(targets) > most else 'the'} {len(targets):,} with -o FILE.")
 
 
 @click.command()
 @click.argument("name", metavar="RUN")
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @click.option(
-    "--radius", default=2.0, show_default=True, metavar="ARCSEC", help="For rows matched by position."
+    "--radius",
+    "radius_arcsec",
+    default=2.0,
+    show_default=True,
+    metavar="ARCSEC",
+    help="For rows matched by position.",
 )
 @terminal.column_option
 @click.option(
@@ -67,11 +96,11 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
     help="Say what a class of yours means, as in AGN=QSO, or clouds= for no result.",
 )
 @click.option("--undo", is_flag=True, help="Forget the results that were loaded last for this run.")
-@terminal.output_option("Write the observed sources with their labels, for train.")
+@terminal.output_option("Write the observed sources with their results, for a paper or for train.")
 def followup(
     name: str,
     file: Path | None,
-    radius: float,
+    radius_arcsec: float,
     columns: dict[str, str],
     labels: dict[str, str],
     undo: bool,
@@ -90,10 +119,12 @@ def followup(
         check_output(output)
         terminal.check_not_an_input(output, [file])
         terminal.check_not_an_input_of(run, output)
+    if undo and file:
+        raise click.UsageError("--undo takes no file. Undo first, and then load the file.")
     if undo:
         click.echo(f"Forgot {observations.undo(store, run):,} results.")
     if file:
-        click.echo("\n".join(load_results(store, run, read_table(file), radius, columns, labels)))
+        click.echo("\n".join(load_results(store, run, read_table(file), radius_arcsec, columns, labels)))
     outcome = Outcome.of(store, run)
     click.echo("\n".join(outcome.comparison()))
     if output:

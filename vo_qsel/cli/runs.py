@@ -27,7 +27,7 @@ def print_run(run: "Run", columns: bool = True) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", metavar="[RUN]", required=False)
 def runs(name: str | None) -> None:
     """List the stored runs and published tables, or describe one run."""
     from vo_qsel.store.store import Store
@@ -63,37 +63,47 @@ def runs(name: str | None) -> None:
 @terminal.cut_options
 def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
     """Write a stored run to a file, with its own cuts or with others."""
-    from vo_qsel.selection.exporting import candidates_at
     from vo_qsel.store.store import Store
-    from vo_qsel.tables.writing import write_table
+    from vo_qsel.tables.writing import check_output, write_table
 
-    run = Store().run(name)
+    run, has_cuts = Store().run(name), any(value is not None for value in cuts.values())
+    check_output(output)
     terminal.check_not_an_input_of(run, output)
-    if not all_sources:
-        candidates = candidates_at(run, **cuts)
-        write_table(candidates, output)
-        click.echo(f"Wrote {len(candidates):,} candidates to {output}.")
-    elif any(value is not None for value in cuts.values()):
+    if has_cuts and all_sources:
         raise click.UsageError("--all writes every source, so it takes no cut.")
+    if has_cuts:
+        from vo_qsel.selection.exporting import candidates_at
+
+        write_table(candidates := candidates_at(run, **cuts), output)
+        n_rows = len(candidates)
     else:
-        write_table(run.table.reader(), output)
-        click.echo(f"Wrote {run.table.n_rows:,} sources to {output}.")
+        stored = run.table if all_sources else run.candidates_table
+        write_table(stored.reader(), output)
+        n_rows = stored.n_rows
+    click.echo(f"Wrote {n_rows:,} {'sources' if all_sources else 'candidates'} to {output}.")
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", metavar="FILE_OR_FOLDER", type=click.Path(path_type=Path))
 @click.option("--name", required=True, metavar="T", help="It is served as catalogs.T.")
 @click.option("--description", default="", help="What TAP clients are told of it.")
+@click.option("--overwrite", is_flag=True, help="Replace any table of that name, once the new one is whole.")
 @terminal.column_option
-def publish(file: Path, name: str, description: str, columns: dict[str, str]) -> None:
+def publish(file: Path, name: str, description: str, overwrite: bool, columns: dict[str, str]) -> None:
     """Serve a table of your own by TAP and cone search."""
     from vo_qsel.store import publishing
     from vo_qsel.store.store import Store
-    from vo_qsel.tables.reading import read_table
+    from vo_qsel.tables.folders import TableFiles
 
     store = Store()
-    store.check_free("catalogs", name)
-    table = publishing.publish(store, read_table(file), name, description, columns)
+    store.check_free("catalogs", name, overwrite)
+    rows = TableFiles(file)
+    with terminal.progress_bars() as progress:
+        table = publishing.publish(
+            store, rows, name, description, columns, overwrite=overwrite, progress=progress
+        )
+    for note in rows.notes:
+        click.echo(f"Note: {note}")
     position = (
         f"positions in {' and '.join(table.position)}"
         if table.position
@@ -110,7 +120,7 @@ def delete(names: tuple[str, ...]) -> None:
     from vo_qsel.store.store import Store
 
     store = Store()
-    for table in [store.table(name) for name in names]:
+    for table in {table.qualified_name: table for table in map(store.table, names)}.values():
         store.delete(table.schema_name, table.name)
         click.echo(f"Deleted {table.qualified_name}.")
 

@@ -18,7 +18,9 @@ _z_range_option = click.option(
 
 
 @click.command()
-@click.option("--cone", nargs=3, metavar="RA DEC RADIUS_DEG", help="RA and Dec are decimal or sexagesimal.")
+@click.option(
+    "--cone", nargs=3, metavar="RA DEC RADIUS", help="Degrees, or as in 08:30:00 +01:30:00 14arcmin."
+)
 @click.option("--box", nargs=4, metavar="RA_MIN RA_MAX DEC_MIN DEC_MAX", help="Runs east from RA_MIN.")
 @click.option("--moc", metavar="FILE", help="A Multi-Order Coverage map.")
 @click.option("--all-sky", is_flag=True, help="Everything in the SDSS catalogue given by --catalog.")
@@ -41,47 +43,39 @@ _z_range_option = click.option(
 @_z_range_option
 @terminal.cut_options
 @click.option("--name", metavar="RUN", help="The run's name.  [default: run1, run2, ...]")
+@click.option("--overwrite", is_flag=True, help="Replace any run of that name, once the new one is whole.")
 @terminal.output_option("Write the candidates, best first.")
 @terminal.scheduler_option
 @click.option("--samp", is_flag=True, help="Send the candidates to TOPCAT and Aladin.")
 def select(
-    cone: tuple[str, ...] | None,
-    box: tuple[str, ...] | None,
-    moc: str | None,
-    all_sky: bool,
-    recipe: str | None,
-    name: str | None,
-    output: Path | None,
-    scheduler: str | None,
-    samp: bool,
-    **options: Any,
+    name: str | None, overwrite: bool, output: Path | None, scheduler: str | None, samp: bool, **options: Any
 ) -> None:
     """Find quasar candidates in a region or in your own table, and store the run."""
-    from vo_qsel.selection.options import recipe_from, region_from
+    from vo_qsel.selection.options import read_options
     from vo_qsel.selection.pipeline import run_selection
-    from vo_qsel.selection.recipe import Recipe
-    from vo_qsel.selection.rerun import Earlier
     from vo_qsel.store.store import Store
     from vo_qsel.tables.writing import check_output, write_table
 
-    if not (cone or box or moc or all_sky or options["table"] or recipe):
-        raise click.UsageError("Say what to search: --cone, --box, --moc, --all-sky, --table or --recipe.")
+    if not any(options[where] for where in ("cone", "box", "moc", "all_sky", "table", "recipe")):
+        raise click.UsageError(
+            "Say what to search: --cone, --box, --moc, --table, --recipe, or --all-sky for all of a --catalog."
+        )
     store = Store()
-    earlier = Earlier.find(recipe, store) if recipe else None
-    region = region_from(cone, box, moc, all_sky)
-    chosen = recipe_from(earlier.recipe if earlier else Recipe(), region=region, **options)
+    recipe, earlier = read_options(store, **options)
     if output:
         check_output(output)
-        terminal.check_not_an_input(output, [moc, chosen.table, *chosen.catalogs.values()])
+        terminal.check_not_an_input(output, [options["moc"], recipe.table, *recipe.catalogs.values()])
     with terminal.progress_bars() as progress:
-        run = run_selection(chosen, store, name=name, scheduler=scheduler, progress=progress)
+        run = run_selection(
+            recipe, store, name=name, overwrite=overwrite, scheduler=scheduler, progress=progress
+        )
     print_run(run)
     if earlier:
         click.echo("\n".join(earlier.differences(run)))
     if output:
         write_table(run.candidates_table.reader(), output)
         click.echo(f"Wrote {run.summary.n_candidates:,} candidates to {output}.")
-    elif not samp:
+    elif run.summary.n_candidates and not samp:
         click.echo(f"Write the candidates with: vo-qsel export {run.name} -o candidates.vot")
     if samp:
         send_and_report(run)
@@ -110,7 +104,6 @@ def classify(
     from vo_qsel.models.registry import DEFAULT_MODEL, load_model
     from vo_qsel.selection.classify import Classification
     from vo_qsel.selection.cuts import Cuts, cuts_from
-    from vo_qsel.selection.scoring import NO_POSITIONS, caveats
     from vo_qsel.store.store import Store
     from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.writing import check_output, write_table
@@ -123,7 +116,7 @@ def classify(
         write_table(rows, output)
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
-    for note in [*result.notes, *caveats(scorer.name), *([] if result.has_positions else [NO_POSITIONS])]:
+    for note in [*result.notes, *result.caveats]:
         click.echo(f"Note: {note}")
     click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
 

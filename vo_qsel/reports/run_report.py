@@ -2,31 +2,48 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from vo_qsel.archives.surveys import load_surveys
+from vo_qsel.models.labels import QUASAR
 from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.models.sky_completeness import Completeness, completeness
 from vo_qsel.models.sky_model import SkyModel
-from vo_qsel.reports.page import Attachment, Block, Heading, Plot, Table, as_html, check_page_path, per_cent
-from vo_qsel.selection.cuts import cuts_of
+from vo_qsel.reports.page import (
+    Attachment,
+    Block,
+    Heading,
+    Plot,
+    Table,
+    as_html,
+    check_page_path,
+    number,
+    per_cent,
+)
+from vo_qsel.selection.cuts import CUT_COLUMNS, best_first, cuts_of
+from vo_qsel.selection.designations import designations
 from vo_qsel.selection.followup import Outcome
 from vo_qsel.selection.footprint import footprint
 from vo_qsel.selection.forecast import expected_yield
 from vo_qsel.sky.regions import region_from_dict
-from vo_qsel.store.records import Run
+from vo_qsel.store.records import Run, shareable
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.metadata import SIMULATED, TableInfo
 from vo_qsel.tables.writing import write_atomically
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_SHOWN_COLUMNS = ("row_id", "ra", "dec", "p_qso", "z_phot", "u0", "g0", "r0", "i0")
+_MOST_POINTS, _MOST_ROWS = 20_000, 100
 _FEWEST_QUASARS = 10
 """A cell of the selection function with fewer is left blank."""
 _OTHER_CREDITS = (
@@ -43,7 +60,15 @@ _SKY_MODEL_CREDITS = (
 def run_report(store: Store, run: Run) -> str:
     """One HTML page that needs no other file."""
     title = f"Quasar selection {run.name}" + " (simulated)" * run.summary.simulated
-    sections = (_counts(run), _area(run), _selection_function(run), _followup(store, run), _versions(run))
+    outcome = Outcome.of(store, run)
+    sections = (
+        _counts(run),
+        _candidates(run, outcome),
+        _area(run),
+        _selection_function(run),
+        _followup(outcome),
+        _versions(run),
+    )
     return as_html(title, [block for section in sections for block in section])
 
 
@@ -53,40 +78,92 @@ def write_run_report(store: Store, run: Run, path: Path) -> None:
 
 
 def _counts(run: Run) -> Iterator[Block]:
-    summary, candidates = run.summary, run.candidates()
+    summary, cuts = run.summary, cuts_of(run)
     if summary.simulated:
         yield SIMULATED
     yield f"Searched: {summary.target}. Stored on {run.created} UTC."
+    conditions = [f"a dereddened i below {cuts.max_i:g}"]
+    conditions += [] if cuts.keep_flagged else ["no flag"]
+    conditions += [] if cuts.keep_extended else ["no sign of being extended"]
+    yield (
+        f"Of {run.table.n_rows:,} sources scored with the model {summary.model!r}, {summary.n_candidates:,} are "
+        f"candidates: they have {', '.join(conditions)} and a quasar probability of at least {cuts.min_p:g}."
+    )
     yield Heading("Counts")
     yield Table(["Step", "Count"], [[step, f"{count:,}"] for step, count in summary.counts.items()])
     yield "A source with no counterpart is kept: the counts of counterparts are not cuts."
-    if summary.model == DEFAULT_MODEL:
-        yield f"The {len(candidates):,} candidates should hold {expected_yield(floats(candidates, 'p_qso'))} quasars."
     for survey, rate in summary.false_match_rates.items():
         yield f"By shifted positions, {rate:.1%} of the {survey} counterparts are chance alignments."
     yield from summary.notes
 
+
+def _candidates(run: Run, outcome: Outcome) -> Iterator[Block]:
+    candidates = run.candidates(_SHOWN_COLUMNS)
+    if not len(candidates):
+        return
+    yield Heading("Candidates")
+    if run.summary.model == DEFAULT_MODEL:
+        yield f"The {len(candidates):,} candidates should hold {expected_yield(floats(candidates, 'p_qso'))} quasars."
+    stride = len(candidates) // _MOST_POINTS + 1
+    thinned = f" Positions and colours are those of one in {stride}." if stride > 1 else ""
+    backdrop = run.rows(np.arange(min(run.table.n_rows, _MOST_POINTS)), [*CUT_COLUMNS])
+    backdrop = backdrop.filter(replace(cuts_of(run), min_p=0.0).passing(backdrop))
+
     def draw(figure: "Figure") -> None:
         sky, colours, redshifts = figure.subplots(1, 3)
-        ra, g = floats(candidates, "ra"), floats(candidates, "g0")
-        crosses_zero = np.nanmax(ra, initial=0) - np.nanmin(ra, initial=360) > np.ptp(
-            (np.nan_to_num(ra) + 180) % 360
-        )
-        sky.plot((ra + 180) % 360 - 180 if crosses_zero else ra, floats(candidates, "dec"), ".", ms=3)
-        sky.set(xlabel="RA (deg)", ylabel="Dec (deg)")
-        sky.invert_xaxis()
-        sky.locator_params(nbins=4)
-        colours.plot(floats(candidates, "u0") - g, g - floats(candidates, "r0"), ".", ms=3)
-        colours.set(xlabel="u − g", ylabel="g − r")
-        redshifts.hist(
-            floats(candidates, "z_phot"), np.arange(0, 5.6, 0.2), weights=floats(candidates, "p_qso")
-        )
+        _draw_positions(sky, candidates[::stride])
+        _draw_colours(colours, backdrop, candidates[::stride], outcome.rows)
+        z_phot, p_qso = floats(candidates, "z_phot"), floats(candidates, "p_qso")
+        redshifts.hist(z_phot, np.arange(0, 5.6, 0.2), weights=p_qso)
         redshifts.set(xlabel="z_phot", ylabel="Sum of p_qso")
 
-    if len(candidates):
-        yield Plot(
-            "The candidates: positions, dereddened colours and photometric redshifts.", draw, (9.5, 3.1)
-        )
+    yield Plot(f"Positions, dereddened colours and photometric redshifts.{thinned}", draw, (9.5, 3.1))
+    if len(candidates) > _MOST_ROWS:
+        yield f"The best {_MOST_ROWS} are listed. vo-qsel export writes them all."
+    yield _listing(candidates.slice(0, _MOST_ROWS))
+
+
+def _draw_positions(axes: "Axes", candidates: pa.Table) -> None:
+    ra, dec = (values[~np.isnan(values)] for values in ra_dec(candidates))
+    around_zero = (ra + 180) % 360 - 180
+    crosses_zero = len(ra) and np.ptp(around_zero) < np.ptp(ra) - 1
+    axes.plot(around_zero if crosses_zero else ra, dec, ".", ms=4)
+    axes.set(xlabel="RA (deg)", ylabel="Dec (deg)")
+    axes.invert_xaxis()
+    axes.locator_params(nbins=4)
+
+
+def _draw_colours(axes: "Axes", others: pa.Table, candidates: pa.Table, observed: pa.Table) -> None:
+    is_quasar = np.array(observed["spec_class"]) == QUASAR
+    styles: list[tuple[str, pa.Table, dict[str, Any]]] = [
+        ("other sources", others, {"marker": ".", "ms": 1.5, "color": "#b8bec6"}),
+        ("candidates", candidates, {"marker": ".", "ms": 4}),
+        ("proved quasars", observed.filter(is_quasar), {"marker": "o", "mfc": "none", "color": "#009e73"}),
+        ("proved not", observed.filter(~is_quasar), {"marker": "x", "color": "#d55e00"}),
+    ]
+    for label, rows, style in styles:
+        if len(rows):
+            u, g, r = (floats(rows, f"{band}0") for band in "ugr")
+            axes.plot(u - g, g - r, linestyle="", label=label, **style)
+    axes.set(xlabel="u − g", ylabel="g − r")
+    axes.legend(fontsize=7, handletextpad=0)
+
+
+def _listing(sources: pa.Table) -> Table:
+    """Sources by name or, with no position, by number; and what was found of them, if the columns are there."""
+    ra, dec = ra_dec(sources)
+    names = designations(np.nan_to_num(ra), np.nan_to_num(dec)).to_pylist()
+    figures = [name for name in ("p_qso", "i0", "z_phot", "spec_z") if name in sources.schema.names]
+    words = [name for name in ("spec_class",) if name in sources.schema.names]
+    rows = [
+        [
+            f"Source {row['row_id']}" if row["ra"] is None else name,
+            *(number(row[column]) for column in figures),
+            *(row[column] for column in words),
+        ]
+        for name, row in zip(names, sources.to_pylist(), strict=True)
+    ]
+    return Table(["Name", *figures, *words], rows)
 
 
 def _area(run: Run) -> Iterator[Block]:
@@ -96,11 +173,16 @@ def _area(run: Run) -> Iterator[Block]:
         return
     region = region_from_dict(run.summary.recipe["region"])
     yield (
-        f"The region has {region.area_deg2:,.5g} square degrees, and SDSS gave sources in {run.summary.area_deg2:,.5g} "
-        "of them. Holes smaller than a few arcminutes, as around bright stars, are not taken off."
+        f"The region has {_square_degrees(region.area_deg2)} square degrees, and SDSS gave sources in "
+        f"{_square_degrees(run.summary.area_deg2 or 0)} of them. Holes smaller than a few arcminutes, as around "
+        "bright stars, are not taken off."
     )
     moc = footprint(run.table.files, run.table.n_rows, region)
     yield Attachment("The MOC of that area, as FITS", f"{run.name}_moc.fits", moc.to_fits())
+
+
+def _square_degrees(area_deg2: float) -> str:
+    return f"{area_deg2:,.0f}" if area_deg2 >= 100 else f"{area_deg2:.3g}"
 
 
 def _selection_function(run: Run) -> Iterator[Block]:
@@ -164,10 +246,15 @@ def _bin_names(edges: np.ndarray) -> list[str]:
     return [f"{low:g}–{high:g}" for low, high in pairwise(edges)]
 
 
-def _followup(store: Store, run: Run) -> Iterator[Block]:
-    if len((outcome := Outcome.of(store, run)).rows):
+def _followup(outcome: Outcome) -> Iterator[Block]:
+    if len(outcome.rows):
         yield Heading("Follow-up")
         yield from outcome.comparison()
+        if len(outcome.rows) > _MOST_ROWS:
+            yield f"The best {_MOST_ROWS} are listed. vo-qsel followup -o writes them all."
+        yield _listing(
+            best_first(outcome.rows.select([*_SHOWN_COLUMNS, "spec_z", "spec_class"]))[:_MOST_ROWS]
+        )
 
 
 def _versions(run: Run) -> Iterator[Block]:
@@ -179,7 +266,9 @@ def _versions(run: Run) -> Iterator[Block]:
         [f"{name}: {key}", value] for name, stated in summary.surveys.items() for key, value in stated.items()
     ]
     yield Table(["Input", "Version"], rows)
-    yield Attachment("The recipe, as JSON", f"{run.name}_recipe.json", json.dumps(summary.recipe).encode())
+    yield Attachment(
+        "The recipe, as JSON", f"{run.name}_recipe.json", json.dumps(shareable(summary.recipe)).encode()
+    )
     yield Heading("Acknowledgements owed")
     used = [
         survey

@@ -14,21 +14,32 @@ from vo_qsel.archives.converting import convert
 from vo_qsel.archives.recognise import pick_columns, taken_names
 from vo_qsel.archives.surveys import Survey, load_declared, survey_named
 from vo_qsel.cluster import workers
-from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.parallel import on_all_cores
 from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.cuts import Cuts
+from vo_qsel.selection.notes import (
+    NO_POSITIONS,
+    caveats,
+    counted,
+    fault_notes,
+    is_simulated,
+    no_magnitudes_error,
+    repeat_notes,
+    shape_notes,
+)
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
-from vo_qsel.selection.scoring import counted, flag_notes, scored_columns
+from vo_qsel.selection.repeats import count_close
+from vo_qsel.selection.scoring import scored_columns
+from vo_qsel.store.sorted_rows import Rows, sample_of
 from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name, keyed
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import reader_of, side_by_side
-from vo_qsel.tables.columns import Header, Picks, picked_names
+from vo_qsel.tables.arrays import ra_dec, reader_of, side_by_side
+from vo_qsel.tables.columns import Picks, picked_names
 from vo_qsel.tables.folders import TableFiles
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.metadata import SIMULATED, TableInfo
 
 BATCH_ROWS = 131_072
 _BATCH_BYTES = 64 << 20
@@ -57,7 +68,7 @@ class Classification:
 
     def __init__(
         self,
-        rows: pa.Table | TableFiles,
+        rows: Rows,
         model: Model,
         cuts: Cuts | None = None,
         z_range: tuple[float, float] | None = None,
@@ -65,12 +76,11 @@ class Classification:
     ) -> None:
         check_z_range(z_range)
         self._rows = rows
-        self._sample = sample = rows.sample() if isinstance(rows, TableFiles) else rows
-        picks, notes = pick_columns(sample, columns or {})
+        self._sample = sample = sample_of(rows)
+        picks, remarks = pick_columns(sample, columns or {})
         self._scorer = _Scorer(picks, list(load_declared().values()), model, cuts or Cuts(), z_range)
-        self._notes = [*rows.notes, *notes] if isinstance(rows, TableFiles) else notes
+        self._notes = [*rows.notes, *remarks] if isinstance(rows, TableFiles) else remarks
         self.taken = taken_names(picks)
-        self.has_positions = "ra" in picks
         self._tally: Counter[str] = Counter()
         # A trained model names its own missing inputs, which need not be SDSS's.
         if model.name == DEFAULT_MODEL and not picks.keys() & set(survey_named("sdss").measurements):
@@ -81,11 +91,11 @@ class Classification:
         ours = ours.drop_columns(
             [name for name in _FOR_INFORMATION if name in own_names & {*ours.schema.names}]
         )
-        self._layout = layout(sample.schema, ours.schema, ())
+        self._layout = layout(sample.schema, ours.schema, taken=picked_names(picks))
         self._notes += self._layout.notes
         own = TableInfo.of(sample.schema)
         # A recipe among the user's provenance would describe some other list.
-        kept = {key: value for key, value in own.provenance.items() if key == "simulated"}
+        kept = {"simulated": SIMULATED} if is_simulated(sample) else {}
         stated = {"software": f"vo-qsel {__version__}", "model": model.name, "model_version": model.version}
         self.schema = self._layout.schema.with_metadata(
             TableInfo(own.name, own.description, kept | stated).metadata
@@ -98,7 +108,15 @@ class Classification:
 
     @property
     def notes(self) -> list[str]:
-        return [*self._notes, *flag_notes(self._tally)]
+        """What may be wrong with the table or with how it was read."""
+        return [*self._notes, *fault_notes(self._tally)]
+
+    @property
+    def caveats(self) -> list[str]:
+        """What limits the scores, although nothing is wrong."""
+        no_positions = [] if "ra" in self._scorer.picks else [NO_POSITIONS]
+        of_rows = [*repeat_notes(self._tally), *shape_notes(self._tally)]
+        return [*caveats(self._scorer.model.name), *no_positions, *of_rows]
 
     def reader(self) -> pa.RecordBatchReader:
         """Rows are scored as they are read."""
@@ -146,14 +164,6 @@ class Classification:
         return (rows.slice(start, n_rows) for start in range(0, max(len(rows), 1), n_rows))
 
     def _joined(self, own: pa.Table, ours: pa.Table) -> pa.Table:
-        self._tally.update({"rows": len(own)} | counted(ours, self._scorer.cuts))
+        self._tally.update({"rows": len(own), "rows:repeats": count_close(*ra_dec(ours))})
+        self._tally.update(counted(ours, self._scorer.cuts))
         return self._layout.join(own, ours)
-
-
-def no_magnitudes_error(schema: pa.Schema) -> InputError:
-    return InputError(
-        f"No SDSS magnitudes were recognised. {Header(schema).listing()} "
-        "Name them, as in --column psf_u=NAME, or all five with --column 'psf_{band}=mag_{band}'; if they are "
-        "already dereddened, with --column 'dered_model_{band}=mag_{band}'. "
-        "If the table has only positions, vo-qsel select --table fetches them, unless it is offline."
-    )

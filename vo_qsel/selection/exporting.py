@@ -1,14 +1,12 @@
 """A stored run's candidates under other cuts, with no rerun."""
 
-import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
 
 from vo_qsel.selection.cuts import cuts_from, cuts_of, ranked
-from vo_qsel.store.records import Run
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.store.records import Run, with_recipe
 
 
 def candidates_at(
@@ -27,8 +25,6 @@ def candidates_at(
     rows = ranked(run, cuts)
     place = rows.schema.get_field_index("is_candidate")
     rows = rows.set_column(place, rows.schema.field(place), pa.array(np.ones(len(rows), bool)))
-    info = TableInfo.of(rows.schema)
-    recipe = json.dumps(run.summary.recipe | {"cuts": asdict(cuts)})
     return rows.replace_schema_metadata(
-        replace(info, provenance=info.provenance | {"recipe": recipe}).metadata
+        with_recipe(rows.schema, run.summary.recipe | {"cuts": asdict(cuts)}).metadata
     )

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from vo_qsel.archives.surveys import load_surveys
 from vo_qsel.models.labels import QUASAR
 from vo_qsel.selection.cuts import cuts_of
+from vo_qsel.selection.designations import designations
+from vo_qsel.selection.finding import sources_near
 from vo_qsel.selection.forecast import expected_yield
 from vo_qsel.selection.observing_log import read_log
-from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC
+from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC, is_first_of_its_object, object_labels
 from vo_qsel.sky.matching import match
-from vo_qsel.sky.repeats import group_labels
 from vo_qsel.store import observations
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
@@ -34,7 +35,8 @@ def load_results(
     """Record a table's classes and redshifts, all or none, and say what was done."""
     log = read_log(table, run, radius_arcsec, columns or {}, labels or {})
     sources = run.rows(log.row_ids, ["ra", "dec"])
-    stored, entries, n_corrected = _latest(store, run, sources).to_pylist(), [], 0
+    stored = latest_results(store, run, sources).to_pylist()
+    entries, n_corrected = [], 0
     for ra, dec, word, z, before in zip(*ra_dec(sources), log.classes, log.redshifts, stored, strict=True):
         if word != before["spec_class"] or z not in (None, before["spec_z"]):
             entries.append((ra, dec, word, z))
@@ -45,26 +47,18 @@ def load_results(
     return [*log.notes, f"Results loaded: {len(entries):,}, of which {n_corrected:,} replace earlier ones."]
 
 
-def is_first_at_its_place(sources: pa.Table) -> NDArray[np.bool_]:
-    """A user's table may hold one object several times, but it is observed and counted once."""
-    labels = group_labels(*ra_dec(sources), SAME_OBJECT_ARCSEC)
-    first = np.zeros(len(sources), bool)
-    first[np.unique(labels, return_index=True)[1]] = True
-    return first
-
-
-def _latest(store: Store, run: Run, sources: pa.Table) -> pa.Table:
+def _latest(known: pa.Table, sources: pa.Table) -> pa.Table:
     """Each source's newest observation, or nulls. Those made through other runs count too."""
-    known = observations.read(store, run.summary.simulated)
-    pairs = match(*ra_dec(sources), *ra_dec(known), SAME_OBJECT_ARCSEC, "all")
     newest = np.full(len(sources), -1)
-    np.maximum.at(newest, pairs.left, pairs.right)
-    return known.take(pa.array(newest, mask=newest < 0))
+    if len(known):
+        pairs = match(*ra_dec(sources), *ra_dec(known), SAME_OBJECT_ARCSEC, "all")
+        np.maximum.at(newest, pairs.left, pairs.right)
+    return known.select(["spec_class", "spec_z"]).take(pa.array(newest, mask=newest < 0))
 
 
-def observed(store: Store, run: Run, sources: pa.Table) -> pa.ChunkedArray:
-    """The observed class of each of a run's sources, or null."""
-    return _latest(store, run, sources)["spec_class"]
+def latest_results(store: Store, run: Run, sources: pa.Table) -> pa.Table:
+    """What follow-up found of each of a run's sources: ``spec_class`` and ``spec_z``, null where nothing."""
+    return _latest(observations.read(store, run.summary.simulated), sources)
 
 
 @dataclass(frozen=True)
@@ -76,11 +70,12 @@ class Outcome:
 
     @classmethod
     def of(cls, store: Store, run: Run) -> "Outcome":
-        found = _latest(store, run, run.sources(["ra", "dec"]))
-        row_ids = np.flatnonzero(found["spec_class"].is_valid())
-        row_ids = row_ids[is_first_at_its_place(run.rows(row_ids, ["ra", "dec"]))]
-        labels = declared_table({name: found[name].take(row_ids) for name in ("spec_class", "spec_z")})
-        return cls(run, side_by_side(labels, run.rows(row_ids)))
+        known = observations.read(store, run.summary.simulated)
+        near = sources_near(run, *ra_dec(known), SAME_OBJECT_ARCSEC)
+        near = near.filter(is_first_of_its_object(object_labels(*ra_dec(near))))
+        found = _latest(known, near)
+        labels = declared_table({name: found[name] for name in ("spec_class", "spec_z")})
+        return cls(run, side_by_side(labels, run.rows(near["row_id"])).filter(found["spec_class"].is_valid()))
 
     def comparison(self) -> list[str]:
         """Yield against forecast, in words."""
@@ -90,8 +85,7 @@ class Outcome:
         is_quasar = np.array(self.rows["spec_class"]) == QUASAR
         groups = {f"p_qso >= {min_p:g}": p_qso >= min_p, f"p_qso < {min_p:g}": p_qso < min_p}
         lines = [
-            f"With {words}: {is_quasar[group].sum():,} of {group.sum():,} observed proved quasars; "
-            f"the forecast was {expected_yield(p_qso[group])}."
+            f"With {words}: {_against_forecast(is_quasar[group], p_qso[group])}"
             for words, group in groups.items()
             if group.any()
         ]
@@ -108,8 +102,8 @@ class Outcome:
         return lines
 
     def labels(self) -> pa.Table:
-        """Measurements and observed classes, as ``train`` reads them. Scores are left out."""
-        names = ["ra", "dec", "spec_class", "spec_z"]
+        """Names, results and forecasts, for a paper's table, and then the measurements that ``train`` reads."""
+        names = ["ra", "dec", "spec_class", "spec_z", "p_qso", "z_phot"]
         for survey in load_surveys().values():
             names += [field.name for field in survey.payload]
             names += [f"{survey.prefix}_{part}" for part in ("status", "sep", "p_match")]
@@ -117,4 +111,14 @@ class Outcome:
         own = TableInfo.of(self.run.table.schema).provenance
         provenance = {key: value for key, value in own.items() if key in ("simulated", "software", "run")}
         info = TableInfo(f"{self.run.name}_labels", f"Follow-up of the run {self.run.name}", provenance)
-        return self.rows.select(kept).replace_schema_metadata(info.metadata)
+        named = declared_table({"name": designations(*ra_dec(self.rows))})
+        return side_by_side(named, self.rows.select(kept)).replace_schema_metadata(info.metadata)
+
+
+def _against_forecast(is_quasar: NDArray[np.bool_], p_qso: NDArray[np.floating]) -> str:
+    forecast, n_found = expected_yield(p_qso), int(is_quasar.sum())
+    words = f"{n_found:,} of {len(p_qso):,} observed proved quasars; the forecast was {forecast}."
+    # One object alone is no pattern, however sure its forecast.
+    if abs(n_found - forecast.mean) > max(3 * forecast.sigma, 1):
+        words += f" That is {'fewer' if n_found < forecast.mean else 'more'} than chance explains."
+    return words

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,12 @@ from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import load_model
 from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.footprint import footprint
-from vo_qsel.selection.plans import Plan, RegionPlan, TablePlan
+from vo_qsel.selection.notes import fault_notes, repeat_notes, shape_notes
+from vo_qsel.selection.plans import Plan, RegionPlan
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.saving import RunDraft
-from vo_qsel.selection.scoring import flag_notes
 from vo_qsel.selection.surveying import PRIMARY_SURVEY
+from vo_qsel.selection.table_plan import TablePlan
 from vo_qsel.sky.identify import false_match_rate
 from vo_qsel.sky.regions import AllSky
 from vo_qsel.sky.tiles import Tile
@@ -40,6 +42,7 @@ def run_selection(
     table: pa.Table | None = None,
     model: Model | None = None,
     name: str | None = None,
+    overwrite: bool = False,
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> Run:
@@ -49,10 +52,8 @@ def run_selection(
     Dask ``scheduler``, its workers do the pieces.
     """
     if name is not None:
-        store.check_free("runs", name)
-    with workers(scheduler) as spread:
-        progress("Reading", 0, 1)
-        plan = _plan(recipe, table, model, progress)
+        store.check_free("runs", name, overwrite)
+    with workers(scheduler) as spread, _planned(recipe, store, table, model, progress) as plan:
         if scheduler:
             _check_local(plan)
         pieces = plan.pieces()
@@ -65,24 +66,25 @@ def run_selection(
                 progress("Selecting", n_done, len(pieces))
             name = name or store.next_run_name()
             summary = _summary(plan, draft)
-            draft.commit(store, name, summary, _table_info(name, plan, summary))
+            draft.commit(store, name, summary, _table_info(name, plan, summary), overwrite)
     return store.run(name)
 
 
-def _plan(recipe: Recipe, table: pa.Table | None, model: Model | None, progress: Progress) -> Plan:
+@contextmanager
+def _planned(
+    recipe: Recipe, store: Store, table: pa.Table | None, model: Model | None, progress: Progress
+) -> Iterator[Plan]:
     if (recipe.region is None) == (table is None and recipe.table is None):
         raise InputError("Give one thing to search: a cone, a box, a MOC or a table.")
+    progress("Reading", 0, 1)
     prior = Path(recipe.prior) if recipe.prior else None
     model = load_model(model or recipe.model, prior=prior, may_fetch=not recipe.offline, progress=progress)
     if recipe.region is not None:
-        return RegionPlan(recipe, model, recipe.region, progress)
-    if table is not None:
-        return TablePlan(recipe, model, table, progress)
-    files = TableFiles(str(recipe.table))
-    plan = TablePlan(recipe, model, files.read(), progress)
-    plan.notes += files.notes
-    plan.provenance["table_digest"] = files.checksum()
-    return plan
+        yield RegionPlan(recipe, model, recipe.region, progress)
+        return
+    rows = TableFiles(str(recipe.table)) if table is None else table
+    with store.draft() as scratch:
+        yield TablePlan(recipe, model, rows, scratch, progress)
 
 
 def _check_local(plan: Plan) -> None:
@@ -110,22 +112,19 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
     recipe, tally = plan.recipe, draft.tally
     catalogs = {each.survey.name: each.catalog for each in plan.surveys}
     notes = [*plan.notes, *draft.notes, *(note for catalog in catalogs.values() for note in catalog.notes)]
-    notes += flag_notes(tally)
+    notes += [*fault_notes(tally), *shape_notes(tally)]
     area_deg2 = None
     if recipe.region is not None:
         covered, outline = footprint(draft.files, draft.n_rows, recipe.region), recipe.region.to_moc()
         # A footprint is cut from the outline, which is a little larger than the region.
         area_deg2 = recipe.region.area_deg2 * (covered.area_deg2 and covered.area_deg2 / outline.area_deg2)
         notes += _coverage_notes(recipe, draft.n_rows, area_deg2)
-    target = str(recipe.region or "a table")
-    if isinstance(plan, TablePlan) and (name := Path(recipe.table).name if recipe.table else plan.table_name):
-        target = f"the table {name}"
-    labels = {
-        f"{each.survey.name}:matched": f"with a {each.survey.label} counterpart" for each in plan.surveys
-    } | {f"{PRIMARY_SURVEY}:matched": "with an SDSS counterpart"}
+    else:
+        notes += repeat_notes(tally)
+    labels = {f"{each.survey.name}:matched": _with_a_counterpart(each.survey.label) for each in plan.surveys}
     return Summary(
         recipe=recipe.to_dict(),
-        target=target,
+        target=plan.target,
         area_deg2=area_deg2,
         model=plan.model.name,
         model_version=plan.model.version,
@@ -146,6 +145,10 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
     )
 
 
+def _with_a_counterpart(label: str) -> str:
+    return f"with {'an' if label.startswith(('SDSS', *'AEIO')) else 'a'} {label} counterpart"
+
+
 def _false_matches(tally: Counter[str], survey: str) -> float:
     searched, matched, twice = (
         tally[f"{survey}:{what}"] for what in ("searched", "matched", "twice_by_chance")
@@ -157,7 +160,10 @@ def _coverage_notes(recipe: Recipe, n_sources: int, area_deg2: float) -> list[st
     """A short list must not pass for a poor field when it is the survey, or the file, that ends."""
     limit = "the rows given for SDSS" if any(name.lower() == "sdss" for name in recipe.catalogs) else "SDSS"
     if not n_sources:
-        return [f"There is no SDSS source in this region: it may lie outside {limit}. Check its coordinates."]
+        return [
+            f"There is no SDSS source in this region: it may lie outside {limit}. Check its coordinates, where "
+            "a decimal RA is in degrees, not hours."
+        ]
     if recipe.region is None or isinstance(recipe.region, AllSky):
         return []
     if area_deg2 >= _WELL_COVERED * recipe.region.area_deg2:
@@ -168,6 +174,7 @@ def _coverage_notes(recipe: Recipe, n_sources: int, area_deg2: float) -> list[st
 
 
 def _table_info(name: str, plan: Plan, summary: Summary) -> TableInfo:
+    """The store adds the recipe whenever the run is read."""
     provenance = {
         "software": f"vo-qsel {__version__}",
         "run": name,
@@ -175,7 +182,6 @@ def _table_info(name: str, plan: Plan, summary: Summary) -> TableInfo:
         "model": summary.model,
         "model_version": summary.model_version,
         "surveys": json.dumps(summary.surveys),
-        "recipe": json.dumps(summary.recipe),
     } | plan.provenance
     if summary.notes:
         provenance["notes"] = " ".join(summary.notes)

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 from vo_qsel.kernels import kernel
 from vo_qsel.models.photometry import GALAXY_TYPE, STAR_TYPE
 from vo_qsel.sky.repeats import group_labels
-from vo_qsel.sky.sphere import unit_vectors
+from vo_qsel.sky.sphere import separation_deg, unit_vectors
 from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 
 SAME_OBJECT_ARCSEC = 1.0
 MARGIN_ARCSEC = 30.0
 """How far beyond a tile detections are fetched, so that a chain of repeats across its edge is whole."""
+
+_STRIP_DEG = 20 / 3600
 
 
 def one_for_each_object(detections: pa.Table) -> pa.Table:
@@ -25,10 +27,10 @@ def one_for_each_object(detections: pa.Table) -> pa.Table:
     """
     if "sdss_mode" in detections.schema.names:
         mode = floats(detections, "sdss_mode", np.float32)
-        detections = detections.filter((mode == 1) | np.isnan(mode))
+        detections = without_copies(detections.filter((mode == 1) | np.isnan(mode)))
         if not np.isnan(mode).any():
             return _single(detections)
-    labels = group_labels(*ra_dec(detections), SAME_OBJECT_ARCSEC)
+    labels = object_labels(*ra_dec(detections))
     primary = floats(detections, "sdss_mode", np.float32) == 1
     settled = np.bincount(labels, primary)[labels] > 0
     repeated = np.bincount(labels)[labels] > 1
@@ -37,6 +39,66 @@ def one_for_each_object(detections: pa.Table) -> pa.Table:
     if not to_merge.any():
         return single
     return pa.concat_tables([single, _merged(detections.filter(to_merge), labels[to_merge])])
+
+
+def without_copies(rows: pa.Table) -> pa.Table:
+    """Each source of a survey once, although overlapping queries or a join may have listed it again.
+
+    Copies have the very same position, and either the same ``sdss_id`` or the same value in every column.
+    """
+    shared = _sharing_a_position(*ra_dec(rows))
+    if not len(shared):
+        return rows
+    names = [
+        name
+        for name in dict.fromkeys(["ra", "dec", "sdss_id", *rows.schema.names])
+        if name in rows.schema.names
+    ]
+    shared = shared[pc.sort_indices(rows.take(shared), [(name, "ascending") for name in names]).to_numpy()]
+    before, after = rows.take(shared[:-1]), rows.take(shared[1:])
+
+    def is_equal(name: str) -> NDArray[np.bool_]:
+        both_null = pc.and_(before[name].is_null(), after[name].is_null())
+        return pc.coalesce(pc.equal(before[name], after[name]), both_null).to_numpy()
+
+    is_copy = np.all([is_equal(name) for name in names], axis=0)
+    if "sdss_id" in names:
+        is_copy |= (
+            is_equal("ra") & is_equal("dec") & is_equal("sdss_id") & after["sdss_id"].is_valid().to_numpy()
+        )
+    return rows.take(np.delete(np.arange(len(rows)), shared[1:][is_copy])) if is_copy.any() else rows
+
+
+def object_labels(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.integer]:
+    """A label for each row, shared by those that steps of up to 1″ link."""
+    # Rows at the very same position go in as one, since n of them would make n² pairs.
+    shared, stand_in = _sharing_a_position(ra_deg, dec_deg), np.arange(len(ra_deg))
+    _, first, place = np.unique(ra_deg[shared] + 1j * dec_deg[shared], return_index=True, return_inverse=True)
+    stand_in[shared] = shared[first][place]
+    stands_in = stand_in == np.arange(len(ra_deg))
+    labels = group_labels(ra_deg[stands_in], dec_deg[stands_in], SAME_OBJECT_ARCSEC)
+    return labels[(np.cumsum(stands_in) - 1)[stand_in]]
+
+
+def is_first_of_its_object(labels: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """`object_labels` count up in order of first appearance, so a new one is the greatest so far."""
+    return np.diff(np.maximum.accumulate(labels), prepend=-1) > 0
+
+
+def _sharing_a_position(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.intp]:
+    """The rows that have another at the very same position, and by rare chance a few more."""
+    keys = ra_deg + np.pi * dec_deg
+    rising = np.sort(keys)
+    return np.flatnonzero(np.isin(keys, rising[1:][rising[1:] == rising[:-1]]))
+
+
+def count_close(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> int:
+    """How many rows lie within 1″ of another, or slightly fewer: only neighbours along a strip of Dec are tried."""
+    order = np.argsort(np.round(dec_deg / _STRIP_DEG) * 360 + ra_deg)
+    ra, dec = ra_deg[order], dec_deg[order]
+    near = np.flatnonzero(np.abs(np.diff(dec)) <= SAME_OBJECT_ARCSEC / 3600)
+    near = near[separation_deg(ra[near], dec[near], ra[near + 1], dec[near + 1]) * 3600 <= SAME_OBJECT_ARCSEC]
+    return len(np.union1d(near, near + 1))
 
 
 def _single(detections: pa.Table) -> pa.Table:

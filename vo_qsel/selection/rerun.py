@@ -1,22 +1,26 @@
 """Finding the recipe of an earlier run, and saying how a rerun differs from it."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.errors import InputError
+from vo_qsel.archives.catalogs import is_service
+from vo_qsel.archives.surveys import survey_named
+from vo_qsel.errors import InputError, NotFoundError
+from vo_qsel.models.registry import is_model_name
 from vo_qsel.selection.recipe import Recipe
+from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC
 from vo_qsel.sky.matching import match
-from vo_qsel.store.records import Run
+from vo_qsel.store.records import Run, relocated
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
-
-_SAME_SOURCE_ARCSEC = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,15 @@ class Earlier:
 
     @classmethod
     def find(cls, run_or_file: str | Path, store: Store) -> "Earlier":
-        is_file = Path(run_or_file).suffix or Path(run_or_file).is_file()
-        table = read_table(run_or_file) if is_file else store.run(str(run_or_file)).candidates()
+        path = Path(run_or_file).expanduser()
+        if not (path.suffix or path.is_file()):
+            run = store.run(str(run_or_file))
+            provenance = TableInfo.of(run.table.schema).provenance
+            return cls(Recipe.from_dict(run.summary.recipe), provenance, _compared_columns(run))
+        table = read_table(path)
         provenance = TableInfo.of(table.schema).provenance
         try:
-            recipe = Recipe.from_dict(json.loads(provenance["recipe"]))
+            stated = Recipe.from_dict(json.loads(provenance["recipe"])).to_dict()
             json.loads(provenance["surveys"])
         except (KeyError, ValueError):
             raise InputError(
@@ -41,8 +49,30 @@ class Earlier:
                 "vo-qsel select wrote it; CSV and TSV have no place for one."
             ) from None
         if "is_candidate" in table.schema.names:
-            table = table.filter(table["is_candidate"])
-        return cls(recipe, provenance, table)
+            table = table.filter(floats(table, "is_candidate") == 1)
+        return cls(Recipe.from_dict(_with_paths(stated, provenance, path, store)), provenance, table)
+
+    def check_repeatable(self, recipe: Recipe) -> None:
+        """Name any input that the earlier run had, and that is neither found nor given anew in ``recipe``."""
+        if recipe.region is None and recipe.table is None:
+            raise InputError(
+                "That run was of a table that came by upload or SAMP. Give it with --table FILE."
+            )
+        kept = self.recipe.catalogs.items() & recipe.catalogs.items()
+        inherited = {
+            f"--catalog {name}=FILE": location
+            for name, location in sorted(kept)
+            if name not in recipe.without_surveys and not is_service(survey_named(name), location)
+        }
+        if recipe.table and recipe.table == self.recipe.table:
+            inherited["--table FILE"] = recipe.table
+        if recipe.prior and recipe.prior == self.recipe.prior:
+            inherited["--prior FILE"] = recipe.prior
+        if lost := {option: path for option, path in inherited.items() if not Path(path).exists()}:
+            raise InputError(
+                f"The earlier run read {', '.join(lost.values())}, which cannot be found. "
+                f"Say where, with {' '.join(lost)}."
+            )
 
     def differences(self, run: Run) -> list[str]:
         """In words: each input that changed, and then what became of the list."""
@@ -72,16 +102,41 @@ class Earlier:
                 *lines,
                 "The file held targets, not the run's candidates, so the lists were not compared.",
             ]
-        return [*lines, _compare(self.candidates, run.candidates())]
+        same_table = "table_digest" in now and before.get("table_digest") == now["table_digest"]
+        return [*lines, _compare(self.candidates, _compared_columns(run), same_table)]
 
 
-def _compare(old: pa.Table, new: pa.Table) -> str:
-    if np.isnan(np.concatenate([floats(old, "ra"), floats(new, "ra")])).any():
-        _, left, right = np.intersect1d(
-            floats(old, "input_row"), floats(new, "input_row"), return_indices=True
-        )
+def _with_paths(
+    recipe: dict[str, Any], provenance: dict[str, str], file: Path, store: Store
+) -> dict[str, Any]:
+    """A file gives only the names of local inputs. Their paths are its run's or, without that, beside the file."""
+    with suppress(NotFoundError):
+        run = store.run(provenance.get("run", ""))
+        own = TableInfo.of(run.table.schema).provenance
+        if all(own[key] == provenance.get(key) for key in ("created", "surveys")):
+            return run.summary.recipe | {"cuts": recipe["cuts"]}
+
+    def found(name: str) -> str:
+        places = (folder.absolute() / name for folder in (file.parent, Path()))
+        return next((str(place) for place in places if place.exists()), name)
+
+    return relocated(recipe, found) | ({"model": recipe["model"]} if is_model_name(recipe["model"]) else {})
+
+
+def _compared_columns(run: Run) -> pa.Table:
+    return run.candidates(
+        [name for name in ("ra", "dec", "p_qso", "input_row") if name in run.table.schema.names]
+    )
+
+
+def _compare(old: pa.Table, new: pa.Table, same_table: bool) -> str:
+    """Candidates are paired by position, unless their row in the user's table says better which is which."""
+    old_rows, new_rows = floats(old, "input_row"), floats(new, "input_row")
+    is_unplaced = np.isnan(np.concatenate([floats(old, "ra"), floats(new, "ra")]))
+    if is_unplaced.any() or (same_table and "input_row" in old.schema.names):
+        _, left, right = np.intersect1d(old_rows, new_rows, return_indices=True)
     else:
-        left, right, _ = match(*ra_dec(old), *ra_dec(new), _SAME_SOURCE_ARCSEC, "best")
+        left, right, _ = match(*ra_dec(old), *ra_dec(new), SAME_OBJECT_ARCSEC, "best")
     moved = np.abs(floats(old, "p_qso")[left] - floats(new, "p_qso")[right]).max(initial=0)
     if len(left) == len(old) == len(new) and moved < 1e-6:
         return f"The list is the same as before: {len(new):,} candidates."

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vo_qsel.parallel import in_threads
-from vo_qsel.selection.plans import with_row_ids
 from vo_qsel.store.parts import SKY_INDEX, UNFINISHED, write_part
 from vo_qsel.store.records import CANDIDATES_FILE, LISTING_FILE, StoredTable, Summary
 from vo_qsel.store.spool import Piece, Spool, keyed
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats, reader_of
-from vo_qsel.tables.declared import declared_schema
+from vo_qsel.tables.arrays import floats, reader_of, side_by_side
+from vo_qsel.tables.declared import declared_schema, declared_table
 from vo_qsel.tables.metadata import TableInfo
 
 _ROWS, _P_SUM = "run:rows", "run:p_qso"
@@ -66,13 +66,14 @@ class RunDraft:
 
         def numbered(first_row: int) -> Iterator[tuple[Path, Piece]]:
             for number, piece in enumerate(pieces, first_piece):
-                yield self._part(number), piece._replace(rows=with_row_ids(piece.rows, first_row))
+                row_ids = declared_table({"row_id": np.arange(first_row, first_row + len(piece.rows))})
+                yield self._part(number), piece._replace(rows=side_by_side(row_ids, piece.rows))
                 first_row += len(piece.rows)
 
         first_piece = self.n_pieces
         return self._candidates.filling(in_threads(lambda pair: _written(*pair), numbered(self.n_rows)))
 
-    def commit(self, store: Store, name: str, summary: Summary, info: TableInfo) -> None:
+    def commit(self, store: Store, name: str, summary: Summary, info: TableInfo, overwrite: bool) -> None:
         spool = self._candidates
         visible = spool.schema.remove(spool.schema.get_field_index(SKY_INDEX)).with_metadata(info.metadata)
         best_first = (rows.drop_columns(SKY_INDEX) for rows in spool.merged())
@@ -83,7 +84,9 @@ class RunDraft:
         for left_by_a_kill in self._folder.glob(f"*{UNFINISHED}"):
             left_by_a_kill.unlink()
         table = StoredTable("runs", name, visible, tuple(self.files), self.n_rows, ("ra", "dec"))
-        shutil.rmtree(store.add(self._folder, table, summary) / spool.folder.name, ignore_errors=True)
+        stored_folder = store.add(self._folder, table, summary, overwrite)
+        # Only now, since a draft that could not be stored goes on from its pieces.
+        shutil.rmtree(stored_folder / spool.folder.name, ignore_errors=True)
 
 
 def _written(path: Path, piece: Piece) -> Piece:
@@ -101,12 +104,13 @@ def _written(path: Path, piece: Piece) -> Piece:
 
 def _listing(candidates: pa.Table, name: str, summary: Summary) -> pa.Table:
     """Rows of ``qsel.candidates``, in sky order: the same columns whatever the model and the surveys."""
-    candidates = candidates.take(np.argsort(candidates["row_id"].to_numpy()))
+    schema = declared_schema("qsel.candidates")
+    needed = [name for name in candidates.schema.names if name in (*schema.names, SKY_INDEX)]
+    candidates = candidates.select(needed).take(np.argsort(candidates["row_id"].to_numpy()))
     constants = {"run": name, "model": summary.model, "simulated": summary.simulated}
     columns = {name: candidates[name] for name in candidates.schema.names}
     columns |= {key: pa.repeat(value, len(candidates)) for key, value in constants.items()}
-    columns["candidate_id"] = pa.array(np.char.add(f"{name}:", candidates["row_id"].to_numpy().astype(str)))
-    schema = declared_schema("qsel.candidates")
+    columns["candidate_id"] = pc.binary_join_element_wise(name, candidates["row_id"].cast(pa.string()), ":")
     arrays = [
         columns[field.name].cast(field.type, safe=False)
         if field.name in columns

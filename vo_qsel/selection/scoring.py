@@ -1,19 +1,14 @@
 """The columns that classifying adds to a source: the model's scores, the flags and the verdict."""
 
-from collections import Counter
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.models.interface import Flag, Model
 from vo_qsel.models.photometry import BANDS, extendedness, optical, reddening
-from vo_qsel.models.registry import DEFAULT_MODEL
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.tables.arrays import floats, side_by_side
 from vo_qsel.tables.declared import declared_table
-
-NO_POSITIONS = "The table has no positions, so no dust map, Galactic latitude or counterpart was looked up."
 
 _FLAG_WORDS = pa.array(
     [",".join(str(flag.name).lower() for flag in Flag(bits)) or None for bits in range(1 << len(Flag))]
@@ -40,36 +35,6 @@ def scored_columns(
     no_redshift = declared_table({"z_phot": pa.nulls(len(sources))})
     first = side_by_side(scores.columns.select(["p_qso"]), verdict, described.select(["qsel_flags"]))
     return side_by_side(first, scores.columns, no_redshift, described, ebv)
-
-
-def counted(scored: pa.Table, cuts: Cuts) -> Counter[str]:
-    """The count after each cut and, under names with a colon, what `flag_notes` needs."""
-    tally = Counter({step: int(kept.sum()) for step, kept in cuts.steps(scored)})
-    flagged = scored["qsel_flags"].drop_null()
-    tally.update({"flags:rows": len(scored), "flags:flagged": len(flagged)})
-    for found in flagged.value_counts().to_pylist():
-        tally.update({f"flag:{name}": found["counts"] for name in found["values"].split(",")})
-    return tally
-
-
-def flag_notes(tally: Counter[str]) -> list[str]:
-    """Flags on most rows are more likely a fault of the table than of its sources."""
-    if 2 * tally["flags:flagged"] <= tally["flags:rows"]:
-        return []
-    commonest = max((str(flag.name).lower() for flag in Flag), key=lambda name: tally[f"flag:{name}"])
-    return [
-        f"{tally['flags:flagged']:,} of {tally['flags:rows']:,} rows are flagged, most often as {commonest}. "
-        "Check which columns were taken, and that they hold magnitudes, not fluxes."
-    ]
-
-
-def caveats(model_name: str) -> list[str]:
-    if model_name == DEFAULT_MODEL:
-        return []
-    return [
-        f"The p_qso of {model_name!r} holds for the class mix of its training rows. On the sky, where quasars "
-        "are rare, far fewer of its candidates may be quasars."
-    ]
 
 
 def _position_flags(sources: pa.Table) -> NDArray[np.uint8]:

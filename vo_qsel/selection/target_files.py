@@ -3,34 +3,41 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
+from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.errors import InputError
-from vo_qsel.selection.designations import designation
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.selection.designations import designations
+from vo_qsel.selection.notes import is_simulated
+from vo_qsel.tables.arrays import floats, ra_dec
+from vo_qsel.tables.formats import format_of
 from vo_qsel.tables.sexagesimal import format_dec, format_ra
-from vo_qsel.tables.writing import check_output, write_atomically, write_table
+from vo_qsel.tables.writing import check_writable, write_atomically, write_table
 
-_NEEDED = ["name", "ra", "dec", "priority", "p_qso", "z_phot", "r0", "is_control"]
-
-
-def _is_simulated(targets: pa.Table) -> bool:
-    return "simulated" in TableInfo.of(targets.schema).provenance
+_NEEDED = ["name", "ra", "dec", "priority", "p_qso", "p_success", "z_phot", "is_control"]
 
 
 def starlist(targets: pa.Table) -> Iterator[str]:
     """Keck's format: a name of 15 characters, the position from column 17, then keywords and a comment."""
-    for row in targets.select(_NEEDED).to_pylist():
+    marks = ["SIMULATED"] if is_simulated(targets) else []
+    names = designations(*ra_dec(targets), short=True).to_pylist()
+    # Exposures are set by the magnitude as it is seen, so the dust goes back in.
+    observed_r = floats(targets, "r0") + np.nan_to_num(floats(targets, "ebv")) * EXTINCTION_PER_EBV["r"]
+    for name, r, row in zip(names, observed_r, targets.select(_NEEDED).to_pylist(), strict=True):
         position = f"{format_ra(row['ra'], 3)} {format_dec(row['dec'], 2)}".replace(":", " ")
+        keywords = "" if np.isnan(r) else f" rmag={r:.1f}"
         remarks = [row["name"], f"priority {row['priority']}", f"p_qso {row['p_qso']:.2f}"]
-        remarks += [f"{name} {row[name]:.2f}" for name in ("z_phot", "r0") if row[name] is not None]
-        remarks += ["control"] * row["is_control"] + ["SIMULATED"] * _is_simulated(targets)
-        yield f"{designation(row['ra'], row['dec'], short=True)} {position} 2000.0 # {', '.join(remarks)}\n"
+        if abs(row["p_success"] - row["p_qso"]) > 0.005:
+            remarks.append(f"p_success {row['p_success']:.2f}")
+        remarks += [] if row["z_phot"] is None else [f"z_phot {row['z_phot']:.2f}"]
+        remarks += ["control"] if row["is_control"] else []
+        yield f"{name} {position} 2000.0{keywords} # {', '.join(remarks + marks)}\n"
 
 
 def ds9_regions(targets: pa.Table) -> Iterator[str]:
     yield "# Region file format: DS9 version 4.1\n"
-    if _is_simulated(targets):
+    if is_simulated(targets):
         yield "# These targets are simulated.\n"
     yield "icrs\n"
     for row in targets.select(_NEEDED).to_pylist():
@@ -47,11 +54,15 @@ TEXT_FORMS: dict[str, Callable[[pa.Table], Iterator[str]]] = {
 
 
 def check_targets_output(path: Path) -> None:
-    try:
-        if path.suffix.lower() not in TEXT_FORMS:
-            check_output(path)
-    except InputError as error:
-        raise InputError(f"{error} For a starlist, end it in .starlist; for DS9 regions, in .reg.") from error
+    """Fail before the work if the targets could not be written there."""
+    if path.suffix.lower() not in TEXT_FORMS:
+        try:
+            format_of(path)
+        except InputError as error:
+            raise InputError(
+                f"{error} For a starlist, end it in .starlist; for DS9 regions, in .reg."
+            ) from error
+    check_writable(path)
 
 
 def write_targets(targets: pa.Table, path: Path) -> None:

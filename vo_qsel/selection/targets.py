@@ -8,21 +8,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import InputError, ModelError
 from vo_qsel.models.registry import DEFAULT_MODEL
-from vo_qsel.parallel import over_rows
-from vo_qsel.selection.cuts import CUT_COLUMNS, cuts_from, cuts_of, i_or_nearest, ranked
-from vo_qsel.selection.designations import designation
-from vo_qsel.selection.followup import is_first_at_its_place, observed
+from vo_qsel.parallel import on_all_cores
+from vo_qsel.selection.cuts import CUT_COLUMNS, Cuts, cuts_from, cuts_of, i_or_nearest, ranked
+from vo_qsel.selection.designations import designations
+from vo_qsel.selection.followup import latest_results
 from vo_qsel.selection.forecast import Yield, expected_yield
+from vo_qsel.selection.notes import caveats
 from vo_qsel.selection.own_columns import layout
 from vo_qsel.selection.recipe import check_z_range
-from vo_qsel.selection.scoring import caveats
+from vo_qsel.selection.repeats import is_first_of_its_object, object_labels
 from vo_qsel.selection.visibility import Night, evening_from, site_from
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.declared import declared_table
+from vo_qsel.tables.layout import parts_of
 from vo_qsel.tables.metadata import TableInfo
 
 HIGH_Z = 2.2
@@ -33,23 +36,29 @@ _SPECTRUM_COLUMNS = ("spec_class", "spec_z", "spec_id")
 
 @dataclass(frozen=True)
 class Goal:
-    """At most one of a budget, a purity and a completeness. With none, the run's own least ``p_qso`` decides."""
+    """At most one of a budget, a purity, a completeness and a least probability. The default is the run's own."""
 
     budget: int | None = None
     purity: float | None = None
     completeness: float | None = None
     """The share to be caught of the quasars expected among the sources that could be targets."""
+    min_p: float | None = None
     i_range: tuple[float, float] | None = None
     z_range: tuple[float, float] | None = None
     """Only a quasar at these redshifts counts as a success."""
     include_known: bool = False
-    min_hours: float = 0.0
+    min_hours: float | None = None
+    """On a given night. By default a target need only be observable at all; 0 keeps even those that are not."""
     control: int = 0
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if sum(aim is not None for aim in (self.budget, self.purity, self.completeness)) > 1:
-            raise InputError("Give only one of a budget, a purity and a completeness.")
+        if sum(aim is not None for aim in (self.budget, self.purity, self.completeness, self.min_p)) > 1:
+            raise InputError("Give only one of a budget, a purity, a completeness and a least p_qso.")
+        if self.min_p is not None:
+            Cuts(self.min_p)  # Refuses what is no probability.
+        if self.min_hours is not None and not 0 <= self.min_hours <= 24:
+            raise InputError(f"The least time is {self.min_hours:g} hours, but must be from 0 to 24.")
         for what, share in (("purity", self.purity), ("completeness", self.completeness)):
             if share is not None and not 0 < share <= 1:
                 raise InputError(
@@ -66,7 +75,7 @@ class Goal:
             raise InputError(f"The range of i {self.i_range} must rise, from bright to faint, as in 18 20.5.")
         check_z_range(self.z_range)
 
-    def n_targets(self, p_success: NDArray[np.floating], min_p: float) -> int:
+    def n_targets(self, p_success: NDArray[np.floating], runs_min_p: float) -> int:
         """How far down a list, best first, the goal reaches."""
         caught = np.cumsum(p_success)
         if self.budget is not None:
@@ -75,11 +84,14 @@ class Goal:
             return int(np.count_nonzero(caught >= self.purity * np.arange(1, len(caught) + 1)))
         if self.completeness is not None and len(caught):
             return int(np.searchsorted(caught, self.completeness * caught[-1])) + 1
-        return int(np.count_nonzero(p_success >= min_p))
+        return int(np.count_nonzero(p_success >= (runs_min_p if self.min_p is None else self.min_p)))
 
 
 def goal_and_night(site: Any = None, night: Any = None, **options: Any) -> tuple[Goal, Night | None]:
-    """Sort the options of ``vo-qsel targets`` into the two."""
+    """Sort the options of ``vo-qsel targets`` into the two. Times and angles may be astropy quantities."""
+    for name, unit in (("min_hours", "h"), ("min_moon_deg", "deg"), ("twilight_deg", "deg")):
+        if hasattr(options.get(name), "to_value"):
+            options[name] = float(options[name].to_value(unit))
     limits = {
         name: options.pop(name) for name in ("max_airmass", "min_moon_deg", "twilight_deg") if name in options
     }
@@ -102,9 +114,10 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
     pool, notes = _eligible(store, run, goal, night)
     p_success = floats(pool, "p_qso")
     if goal.z_range:
-        p_success = p_success * _share_within(run, run.rows(pool["row_id"]), goal.z_range)
+        p_success = p_success * _share_within(run, pool["row_id"].to_numpy(), goal.z_range)
     order = np.argsort(-p_success, kind="stable")
-    n_targets = goal.n_targets(p_success[order], cuts_of(run).min_p)
+    min_p = cuts_of(run).min_p
+    n_targets = goal.n_targets(p_success[order], min_p)
     below = np.sort(order[n_targets:])
     control = np.random.default_rng(goal.seed).choice(below, min(goal.control, len(below)), replace=False)
     chosen = np.concatenate([order[:n_targets], np.sort(control)])
@@ -114,21 +127,23 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
     forecast = _forecast(run, goal, rows.slice(0, n_targets), quasars, float(p_success.sum()))
     if goal.budget and n_targets < goal.budget:
         notes.append(f"The budget is {goal.budget:,}, but only {n_targets:,} sources can be targets.")
+    if goal.budget and (n_long_shots := np.count_nonzero(floats(rows[:n_targets], "p_qso") < min_p)):
+        notes.append(f"{n_long_shots:,} of the targets have a p_qso below the run's cut of {min_p:g}.")
     if goal.control:
         notes.append(f"{len(control):,} more, drawn at random from below the cut, are marked is_control.")
     ra, dec = ra_dec(rows)
     added = {
-        "name": pa.array(map(designation, ra.tolist(), dec.tolist()), pa.string()),
+        "name": designations(ra, dec),
         "priority": np.arange(1, len(rows) + 1),
         "p_success": p_success[chosen],
         "is_control": np.arange(len(rows)) >= n_targets,
     }
     if night:
-        added["hours_observable"], added["least_airmass"] = night.visibility(ra, dec)
-        notes.append(_night_note(night, added["hours_observable"]))
+        added["hours_observable"], added["least_airmass"] = night.hours(ra, dec), night.least_airmass(ra, dec)
+        notes.append(night.described(ra, dec, added["hours_observable"]))
 
     ours = declared_table(added)
-    arranged = layout(rows.schema, ours.schema, ())
+    arranged = layout(rows.schema, ours.schema)
     table = arranged.join(rows, ours).select([*arranged.added, *arranged.schema.names[: rows.num_columns]])
     info = TableInfo.of(run.table.schema)
     provenance = info.provenance | {"goal": json.dumps(asdict(goal), default=float), "forecast": forecast}
@@ -147,22 +162,27 @@ def _eligible(store: Store, run: Run, goal: Goal, night: Night | None) -> tuple[
         pool = pool.filter(i_or_nearest(pool) >= goal.i_range[0])
     ra, dec = ra_dec(pool)
     left_out = {"have no position": np.isnan(ra)}
-    left_out["repeat a better row within 1 arcsec"] = ~is_first_at_its_place(pool)
+    objects = object_labels(ra, dec)
+    left_out["repeat a better row within 1 arcsec"] = ~is_first_of_its_object(objects)
     if not goal.include_known:
         # A redshift of exactly 0 with no class is how tables say that there is none.
         has_spectrum = np.nan_to_num(floats(pool, "spec_z")) != 0
         for name in {"spec_class", "spec_id"}.intersection(spectra):
             has_spectrum |= pool[name].is_valid().to_numpy()
-        left_out["already have a spectrum (--include-known keeps them)"] = has_spectrum
-        left_out["have been followed up (--include-known keeps them)"] = observed(store, run, pool).is_valid()
-    if night and goal.min_hours:
-        left_out[f"are observable for under {goal.min_hours:g} h"] = (
-            night.visibility(ra, dec).hours < goal.min_hours
+        left_out["already have a spectrum (--include-known keeps them)"] = np.isin(
+            objects, objects[has_spectrum]
         )
+        left_out["have been followed up (--include-known keeps them)"] = (
+            latest_results(store, run, pool)["spec_class"].is_valid().to_numpy()
+        )
+    if night and goal.min_hours:
+        left_out[f"are observable for under {goal.min_hours:g} h"] = night.hours(ra, dec) < goal.min_hours
+    elif night and goal.min_hours is None:
+        left_out["cannot be observed that night (--min-hours 0 keeps them)"] = night.hours(ra, dec) == 0
     kept, notes = np.ones(len(pool), bool), []
     likely = floats(pool, "p_qso") >= cuts_of(run).min_p
     for reason, rows in left_out.items():
-        if (lost := kept & np.asarray(rows)).any():
+        if (lost := kept & rows).any():
             notes.append(
                 f"Left out: {lost.sum():,} sources, {(lost & likely).sum():,} of them likely quasars, that {reason}."
             )
@@ -170,7 +190,7 @@ def _eligible(store: Store, run: Run, goal: Goal, night: Night | None) -> tuple[
     return pool.filter(kept), notes
 
 
-def _share_within(run: Run, sources: pa.Table, z_range: tuple[float, float]) -> NDArray[np.floating]:
+def _share_within(run: Run, row_ids: NDArray[np.int64], z_range: tuple[float, float]) -> NDArray[np.floating]:
     """For each source, the chance of these redshifts if it is a quasar."""
     if run.summary.model != DEFAULT_MODEL:
         raise ModelError(
@@ -181,10 +201,14 @@ def _share_within(run: Run, sources: pa.Table, z_range: tuple[float, float]) -> 
 
     model = SkyModel.load()
 
-    def for_rows(rows: slice) -> NDArray[np.floating]:
-        return share_within(model.redshift_distribution(sources[rows])[1].T, z_range)
+    def for_rows(sources: pa.Table) -> NDArray[np.floating]:
+        return share_within(model.redshift_distribution(sources)[1].T, z_range)
 
-    return np.concatenate(over_rows(for_rows, len(sources), 16_384))
+    inputs = {"ra", "dec", "ebv", *(field.name for field in survey_named("sdss").payload)}
+    order, shares = np.argsort(row_ids), np.empty(len(row_ids), np.float32)
+    reader = run.table.reader([name for name in run.table.schema.names if name in inputs], row_ids[order])
+    shares[order] = np.concatenate([shares[:0], *on_all_cores(for_rows, parts_of(reader, 2 << 20))])
+    return shares
 
 
 def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: float) -> str:
@@ -194,21 +218,14 @@ def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: 
     if goal.z_range:
         forecast += f" at z = {goal.z_range[0]:g} to {goal.z_range[1]:g}"
     elif run.summary.model == DEFAULT_MODEL:
-        distant = floats(targets, "p_qso") @ _share_within(run, targets, (HIGH_Z, 99.0))
+        distant = floats(targets, "p_qso") @ _share_within(run, targets["row_id"].to_numpy(), (HIGH_Z, 99.0))
         forecast += f", {distant:,.0f} of them above z = {HIGH_Z}"
-    likeliest = f"{quasars.low:,}" + f" to {quasars.high:,}" * (quasars.high > quasars.low)
+    likeliest = (
+        f"{quasars.low:,} to {quasars.high:,}" if quasars.high > quasars.low else f"exactly {quasars.low:,}"
+    )
     forecast += (
-        f". The chance of {likeliest} is {quasars.chance:.0%}. "
+        f". The chance is {quasars.chance:.0%} that they give {likeliest}. "
         f"Purity {quasars.mean / len(targets):.0%}; completeness {quasars.mean / (in_pool or 1):.0%} of the "
         f"{in_pool:,.1f} expected among all that could be targets."
     )
     return " ".join([forecast, *caveats(run.summary.model)])
-
-
-def _night_note(night: Night, hours: NDArray[np.floating]) -> str:
-    note = f"The night of {night.evening} has {night.dark_hours:.1f} dark hours."
-    if hidden := int((hours == 0).sum()):
-        note += (
-            f" {hidden:,} targets are not observable, yet count in the forecast unless you set a least time."
-        )
-    return note

@@ -1,7 +1,9 @@
 """How long each target can be observed from a site on one night. Nothing is downloaded."""
 
 import datetime as dt
+import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +23,11 @@ class Site(NamedTuple):
     latitude_deg: float
     east_longitude_deg: float
     height_m: float = 0.0
+
+    def __str__(self) -> str:
+        """With compass points, which show a sign that was left out."""
+        east = (self.east_longitude_deg + 180) % 360 - 180
+        return f"{abs(self.latitude_deg):.2f} {'NS'[self.latitude_deg < 0]} {abs(east):.2f} {'EW'[east < 0]}"
 
 
 _SITES = {
@@ -50,7 +57,7 @@ SITES = {name: site for names, site in _SITES.items() for name in names.split()}
 def site_from(given: Any) -> Site:
     """An observatory's name, ``LATITUDE,EAST_LONGITUDE[,HEIGHT_M]``, such a tuple, or an ``EarthLocation``."""
     if hasattr(given, "geodetic"):
-        return Site(given.lat.deg, given.lon.deg, given.height.to_value("m"))
+        return Site(float(given.lat.deg), float(given.lon.deg), float(given.height.to_value("m")))
     if isinstance(given, str) and (name := "-".join(given.lower().replace("_", " ").split())) in SITES:
         return SITES[name]
     try:
@@ -66,9 +73,11 @@ def site_from(given: Any) -> Site:
     return site
 
 
-def evening_from(given: str | dt.date) -> dt.date:
+def evening_from(given: Any) -> dt.date:
+    """From a date, its text, or an astropy ``Time`` or a ``datetime``, whose time of day is ignored."""
+    text = given.iso if hasattr(given, "iso") else str(given)
     try:
-        date = dt.date.fromisoformat(str(given).strip().replace("/", "-"))
+        date = dt.datetime.fromisoformat(text.strip().replace("/", "-")).date()
     except ValueError:
         raise InputError(f"The night {given!r} must be the date of its evening, as YYYY-MM-DD.") from None
     if not 1970 <= date.year < 2100:
@@ -76,10 +85,16 @@ def evening_from(given: str | dt.date) -> dt.date:
     return date
 
 
-class Visibility(NamedTuple):
-    hours: NDArray[np.floating]
-    least_airmass: NDArray[np.floating]
-    """While the target is observable; NaN if it never is."""
+class _Sky(NamedTuple):
+    """Unit vectors at each step of the night, once the Sun is down far enough."""
+
+    zenith: NDArray[np.float64]
+    moon: NDArray[np.float64]
+    sun: NDArray[np.float64]
+
+    @property
+    def moon_is_up(self) -> NDArray[np.bool_]:
+        return (self.zenith * self.moon).sum(axis=1) > 0
 
 
 @dataclass(frozen=True)
@@ -104,27 +119,72 @@ class Night:
                 raise InputError(f"The {what} is {value:g}, but must be between {low} and {high}.")
 
     @property
-    def dark_hours(self) -> float:
-        return len(self._zenith_and_moon[0]) * _STEP_MINUTES / 60
+    def length_hours(self) -> float:
+        """Between the twilights."""
+        return len(self._sky.zenith) * _STEP_MINUTES / 60
 
-    def visibility(self, ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> Visibility:
-        """Airmass is sec z, without refraction."""
-        zenith, moon = self._zenith_and_moon
-        moon_is_up = (zenith * moon).sum(axis=1) > 0
+    def hours(self, ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.floating]:
+        """How long each position is observable."""
+        return self._for_each(ra_deg, dec_deg, lambda _, is_good: is_good.sum(axis=0, dtype=np.int16)) * (
+            _STEP_MINUTES / 60
+        )
 
-        def for_rows(rows: slice) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-            targets = unit_vectors(ra_deg[rows], dec_deg[rows])
-            cos_z = targets @ zenith.T
-            dazzled = moon_is_up & (targets @ moon.T > np.cos(np.radians(self.min_moon_deg)))
-            good = (cos_z >= 1 / self.max_airmass) & ~dazzled
-            highest = cos_z.max(axis=1, where=good, initial=0)
-            return good.sum(axis=1) * _STEP_MINUTES / 60, 1 / np.where(highest > 0, highest, np.nan)
+    def least_airmass(
+        self, ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]
+    ) -> NDArray[np.floating]:
+        """Sec z, without refraction, while each position is observable; NaN if it never is."""
+        highest = self._for_each(
+            ra_deg, dec_deg, lambda cos_z, is_good: (cos_z * is_good).max(axis=0, initial=0)
+        )
+        return 1 / np.where(highest > 0, highest, np.nan)
 
-        return Visibility(*map(np.concatenate, zip(*over_rows(for_rows, len(ra_deg), 4096), strict=True)))
+    def _for_each(
+        self,
+        ra_deg: NDArray[np.floating],
+        dec_deg: NDArray[np.floating],
+        summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """``summary`` takes cos z and whether the position is observable, each as (steps, positions)."""
+        moon_is_up = self._sky.moon_is_up
+        zenith, moon = self._sky.zenith.astype(np.float32), self._sky.moon[moon_is_up].astype(np.float32)
+
+        def for_rows(rows: slice) -> np.ndarray:
+            targets = unit_vectors(ra_deg[rows], dec_deg[rows]).astype(np.float32).T
+            cos_z = zenith @ targets
+            is_good = cos_z >= 1 / self.max_airmass
+            is_good[moon_is_up] &= moon @ targets <= math.cos(math.radians(self.min_moon_deg))
+            return summary(cos_z, is_good)
+
+        return np.concatenate(over_rows(for_rows, len(ra_deg), 2048))
+
+    def described(
+        self, ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating], hours: NDArray[np.floating]
+    ) -> str:
+        """The site, the night and the Moon in words, for targets that are observable for so long."""
+        sky = self._sky
+        words = (
+            f"At {self.site}, the night of {self.evening} lasts {self.length_hours:.1f} h between twilights."
+        )
+        if (is_up := sky.moon_is_up).any():
+            lit = np.mean(1 - (sky.moon * sky.sun).sum(axis=1)) / 2
+            words += f" The Moon is {lit:.0%} lit and up for {is_up.sum() * _STEP_MINUTES / 60:.1f} h"
+            cosines = unit_vectors(ra_deg, dec_deg) @ sky.moon[is_up][is_up.sum() // 2]
+            words += (
+                f", {np.degrees(np.arccos(cosines.max())):.0f} deg from the nearest target."
+                if len(hours)
+                else "."
+            )
+        elif self.length_hours:
+            words += " The Moon is down."
+        if len(hours):
+            words += f" The targets are observable for {hours.min():.1f} to {hours.max():.1f} h."
+        if n_hidden := np.count_nonzero(hours == 0):
+            words += f" {n_hidden:,} targets are not observable, yet count in the forecast."
+        return words
 
     @cached_property
-    def _zenith_and_moon(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Their directions at each dark step. Leaving out aberration costs at most 21″."""
+    def _sky(self) -> _Sky:
+        """Leaving out aberration costs at most 21″."""
         from astropy import units
         from astropy.coordinates import EarthLocation, get_body, get_sun
         from astropy.time import Time
@@ -146,7 +206,7 @@ class Night:
             zenith = _unit(above.get_gcrs_posvel(times)[0] - place.get_gcrs_posvel(times)[0])
             sun, moon = _unit(get_sun(times).cartesian), _unit(get_body("moon", times, place).cartesian)
         dark = (zenith * sun).sum(axis=1) < -np.sin(np.radians(self.twilight_deg))
-        return zenith[dark], moon[dark]
+        return _Sky(zenith[dark], moon[dark], sun[dark])
 
 
 def _unit(cartesian: Any) -> NDArray[np.float64]:

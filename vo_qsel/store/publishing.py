@@ -2,72 +2,115 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.sky.healpix import nested_index
-from vo_qsel.store.parts import SKY_INDEX, storable, write_part
+from vo_qsel.errors import InputError
+from vo_qsel.parallel import on_all_cores
+from vo_qsel.progress import Progress, silent
+from vo_qsel.sky.ranges import Ranges
+from vo_qsel.store.parts import SKY_INDEX, write_part
 from vo_qsel.store.records import StoredTable
+from vo_qsel.store.sorted_rows import Rows, SortedRows, sample_of
 from vo_qsel.store.store import Store
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
+from vo_qsel.tables.astrometry import pick_astrometry, read_astrometry
+from vo_qsel.tables.columns import Header, Picks
 from vo_qsel.tables.declared import declared_fields, declared_table
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
-from vo_qsel.tables.positions import Positions, optional_positions
 
-_PART_ROWS = 1_048_576
+PART_ROWS, _PART_BYTES = 1_048_576, 128 << 20
+_AXES = ("ra", "dec")
 
 
 def publish(
-    store: Store, table: pa.Table, name: str, description: str = "", columns: Mapping[str, str] | None = None
+    store: Store,
+    rows: Rows,
+    name: str,
+    description: str = "",
+    columns: Mapping[str, str] | None = None,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
 ) -> StoredTable:
     """Store every row and column, in sky order if the table has positions."""
-    store.check_free("catalogs", name)
-    table = storable(table)
-    position, sky_index = None, np.full(len(table), -1)
-    if positions := optional_positions(table, columns or {}):
-        table, position = _with_degrees(table, positions)
-        sky_index = nested_index(floats(table, position[0]), floats(table, position[1]))
-    own = TableInfo.of(table.schema)
-    info = TableInfo(
-        f"catalogs.{name}", description or own.description or f"The table {name}", own.provenance
-    )
-    table = table.replace_schema_metadata(info.metadata)
-    indexed = table.append_column(SKY_INDEX, pa.array(sky_index))
-    order = np.argsort(sky_index, kind="stable")
-    with store.draft() as draft:
-        starts = range(0, len(table), _PART_ROWS)
-        files = tuple(draft / f"part-{number:06}.parquet" for number in range(len(starts)))
-        for start, file in zip(starts, files, strict=True):
-            write_part(indexed.take(order[start : start + _PART_ROWS]), file)
-        store.add(draft, StoredTable("catalogs", name, table.schema, files, len(table), position))
+    store.check_free("catalogs", name, overwrite)
+    picks = _position_picks(sample_of(rows), columns or {})
+    with store.draft() as scratch, store.draft() as draft:
+        table = SortedRows(rows, partial(_examined, picks), scratch, progress)
+        schema, position = _with_degrees(table, picks)
+        own = TableInfo.of(schema)
+        description = description or own.description or f"The table {name}"
+        schema = schema.with_metadata(TableInfo(f"catalogs.{name}", description, own.provenance).metadata)
+
+        def write(numbered: tuple[int, Ranges]) -> Path | None:
+            own, _, sky_index = table.part(numbered[1])
+            if not len(own):
+                return None
+            added = [_degrees(own, picks)[axis] for axis in _AXES if _needs_degrees(table, picks, axis)]
+            part = pa.Table.from_arrays([*own.columns, *added], schema=schema)
+            path = draft / f"part-{numbered[0]:06}.parquet"
+            write_part(part.append_column(SKY_INDEX, pa.array(sky_index)), path)
+            return path
+
+        steps, files = table.steps(PART_ROWS, _PART_BYTES), []
+        for n_done, path in enumerate(on_all_cores(write, enumerate(steps)), 1):
+            files += [path] if path else []
+            progress("Writing", n_done, len(steps))
+        stored = StoredTable("catalogs", name, schema, tuple(files), table.n_rows, position)
+        store.add(draft, stored, overwrite=overwrite)
     return store.table(f"catalogs.{name}")
 
 
-def _with_degrees(table: pa.Table, positions: Positions) -> tuple[pa.Table, tuple[str, str]]:
-    """Mark the position columns for clients, adding two in degrees if the table's own are not."""
-    names = []
-    for ours, theirs, degrees in (
-        ("ra", positions.ra_name, positions.ra_deg),
-        ("dec", positions.dec_name, positions.dec_deg),
-    ):
-        field, usable = table.schema.field(theirs), ~np.isnan(degrees)
-        if pa.types.is_floating(field.type) and _same_angles(floats(table, theirs)[usable], degrees[usable]):
-            own, declared = ColumnInfo.of(field), ColumnInfo.of(declared_fields()[ours])
-            info = replace(
-                own, unit="deg", ucd=declared.ucd, description=own.description or declared.description
-            )
-            table = table.set_column(
-                table.schema.get_field_index(theirs), info.field(theirs, field.type), table[theirs]
-            )
-            names.append(theirs)
+def _position_picks(sample: pa.Table, columns: Mapping[str, str]) -> Picks:
+    if unknown := columns.keys() - set(_AXES):
+        raise InputError(f"--column {min(unknown)}= means nothing here. Use ra or dec.")
+    picks = pick_astrometry(sample, Header(sample.schema), columns)
+    return picks if "ra" in picks else {}
+
+
+def _degrees(rows: pa.Table, picks: Picks) -> pa.Table:
+    found = read_astrometry(rows, picks)
+    return declared_table({axis: found.get(axis, pa.nulls(len(rows))) for axis in _AXES})
+
+
+def _examined(picks: Picks, rows: pa.Table) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The positions, and which of the table's own position columns are not simply degrees."""
+    ra, dec = ra_dec(_degrees(rows, picks))
+
+    def is_in_degrees(name: str, degrees: np.ndarray) -> bool:
+        if not pa.types.is_floating(rows.schema.field(name).type):
+            return False
+        own = floats(rows, name)
+        differs = (own != degrees) & ~np.isnan(degrees)
+        return np.array_equal(own[differs] % 360, degrees[differs] % 360)
+
+    pairs = ((picks["ra"].name, ra), (picks["dec"].name, dec)) if picks else ()
+    return ra, dec, [name for name, degrees in pairs if not is_in_degrees(name, degrees)]
+
+
+def _needs_degrees(table: SortedRows, picks: Picks, axis: str) -> bool:
+    return bool(picks) and picks[axis].name in table.failed
+
+
+def _with_degrees(table: SortedRows, picks: Picks) -> tuple[pa.Schema, tuple[str, str] | None]:
+    """Mark the position columns for clients, adding them in degrees where the table's own are not."""
+    schema, names = table.schema, []
+    if not picks:
+        return schema, None
+    for axis in _AXES:
+        declared = declared_fields()[axis]
+        if _needs_degrees(table, picks, axis):
+            field = declared.with_name(unique_names([*schema.names, f"{axis}_deg"])[-1])
+            schema = schema.append(field)
         else:
-            added = declared_table({ours: degrees})
-            names.append(unique_names([*table.schema.names, f"{ours}_deg"])[-1])
-            table = table.append_column(added.field(0).with_name(names[-1]), added[0])
-    return table, (names[0], names[1])
-
-
-def _same_angles(first_deg: np.ndarray, second_deg: np.ndarray) -> bool:
-    return np.array_equal(first_deg, second_deg) or np.array_equal(first_deg % 360, second_deg % 360)
+            field = schema.field(picks[axis].name)
+            own, ours = ColumnInfo.of(field), ColumnInfo.of(declared)
+            info = replace(own, unit="deg", ucd=ours.ucd, description=own.description or ours.description)
+            schema = schema.set(schema.get_field_index(field.name), info.field(field.name, field.type))
+        names.append(field.name)
+    return schema, (names[0], names[1])

@@ -1,7 +1,8 @@
 """What the store knows of each table and run, and how their rows are read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,34 @@ class StoredTable:
             ) from error
 
 
+def relocated(recipe: Mapping[str, Any], place: Callable[[str], str]) -> dict[str, Any]:
+    """A stored recipe, with ``place`` applied to everything in it that may be a local path."""
+
+    def moved(location: str | None) -> str | None:
+        return place(location) if location and "://" not in location else location
+
+    files = {key: moved(recipe[key]) for key in ("table", "prior", "model")}
+    return {**recipe, **files, "catalogs": {name: moved(each) for name, each in recipe["catalogs"].items()}}
+
+
+def shareable(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """A recipe as it goes into files and replies, where local files have only their names."""
+    return relocated(recipe, lambda path: Path(path).name)
+
+
+def with_recipe(schema: pa.Schema, recipe: Mapping[str, Any]) -> pa.Schema:
+    """A run's columns, with the `shareable` recipe among their provenance."""
+    info = TableInfo.of(schema)
+    provenance = info.provenance | {"recipe": json.dumps(shareable(recipe))}
+    return schema.with_metadata(replace(info, provenance=provenance).metadata)
+
+
 @dataclass(frozen=True)
 class Summary:
     """What a selection did."""
 
     recipe: dict[str, Any]
+    """With the full paths of local files. Only `shareable` of it may leave this machine."""
     target: str
     area_deg2: float | None
     model: str
@@ -113,6 +137,6 @@ class Run:
         files = (self.folder / CANDIDATES_FILE,)
         return StoredTable("runs", self.name, self.table.schema, files, self.summary.n_candidates, None)
 
-    def candidates(self) -> pa.Table:
+    def candidates(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The candidates, best first."""
-        return self.candidates_table.reader().read_all()
+        return self.candidates_table.reader(columns).read_all()

@@ -45,7 +45,9 @@ SORTED_BYTES = 64 << 20
 Placing = Callable[[pa.Table], tuple[pa.Table, np.ndarray, np.ndarray]]
 """From some of a file's rows to the columns that are kept of them, and their RA and Dec."""
 
-_NOWHERE = -(1 << 62)  # Plus its number, the key of a row with no position.
+NOWHERE = -(1 << 62)
+"""Plus its number, the key of a row with no position."""
+
 _LARGEST_PARTITION_BYTES = 512 << 20
 _KEPT_PARTITIONS_BYTES, _KEPT_RIMS_BYTES = 256 << 20, 64 << 20
 # Another program's rounding may put a row just outside its cell: by one cell of this order, or under a second.
@@ -55,6 +57,14 @@ _STRAY_ORDER, _STRAY_DEG = 20, 1 / 3600
 def copy_name(files: TableFiles, *placing: object) -> str:
     """Names a sorted copy of these very files, made by the placing that the values describe."""
     return job_name(files.path, files.digest, files.is_small, SORTED_BYTES, *placing)
+
+
+def sky_keys(ra_deg: np.ndarray, dec_deg: np.ndarray, row_numbers: Integers) -> Integers:
+    """Order-29 cells. Rows with no position come before them, each with a key of its own."""
+    keys = healpix.nested_index(ra_deg, dec_deg)
+    unplaced = np.flatnonzero(keys < 0)
+    keys[unplaced] = row_numbers[unplaced] + NOWHERE
+    return keys
 
 
 class SkyTable:
@@ -106,10 +116,10 @@ class SkyTable:
     def _numbered(self, raw: pa.Table, first_row: int) -> tuple[pa.Table, Integers]:
         """The rows with `ROW`, and their keys."""
         rows, ra, dec = self._placing(raw)
-        numbers, keys = np.arange(first_row, first_row + len(raw)), healpix.nested_index(ra, dec)
-        unplaced = np.flatnonzero(keys < 0)
-        keys[unplaced] = numbers[unplaced] + _NOWHERE
-        return rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), keys
+        numbers = np.arange(first_row, first_row + len(raw))
+        return rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), sky_keys(
+            ra, dec, numbers
+        )
 
     def _sorted(self, raw: pa.Table, first_row: int) -> pa.Table:
         return keyed(*self._numbered(raw, first_row))
@@ -182,7 +192,7 @@ class SkyTable:
 
     def unplaced(self, n_rows: int) -> list[Ranges]:
         """The rows with no position, as ranges of about so many for `between`."""
-        return [step for step in self._index.steps(_NOWHERE, 0, n_rows) if self._index.meeting(step)]
+        return [step for step in self._index.steps(NOWHERE, 0, n_rows) if self._index.meeting(step)]
 
     def between(self, wanted: Ranges) -> pa.Table:
         parts = [within(self._block(number), wanted) for number in self._index.meeting(wanted)]
@@ -190,7 +200,7 @@ class SkyTable:
 
     @cached_property
     def n_unplaced(self) -> int:
-        numbers = self._index.meeting(np.array([[_NOWHERE, 0]]))
+        numbers = self._index.meeting(np.array([[NOWHERE, 0]]))
         return sum(int(np.searchsorted(keys_of(self._block(number)), 0)) for number in numbers)
 
     def _block(self, number: int) -> pa.Table:

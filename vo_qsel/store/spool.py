@@ -56,14 +56,30 @@ def job_name(*decisive: object) -> str:
 
 
 def keyed(rows: pa.Table, keys: Integers) -> pa.Table:
-    """The rows in order of these keys, which become the column `KEY`. Ties come in no particular order."""
+    """The rows in order of these keys, which become the column `KEY`. Ties keep their order."""
     rows = rows.append_column(KEY, pa.array(keys, pa.int64()))
     if (keys[1:] >= keys[:-1]).all():
         return rows.combine_chunks()
-    order = pa.array(np.argsort(keys))
+    order = pa.array(_stable_order(keys))
     return pa.Table.from_arrays(
         list(in_threads(lambda column: column.take(order), rows.columns)), schema=rows.schema
     )
+
+
+def _stable_order(keys: Integers) -> Integers:
+    """NumPy's quick sort is several times faster than its stable one, and ties are few."""
+    order = np.argsort(keys)
+    is_tie = np.diff(keys[order]) == 0
+    tied = np.flatnonzero(np.append(is_tie, False) | np.append(False, is_tie))
+    order[tied] = order[tied][np.lexsort((order[tied], keys[order[tied]]))]
+    return order
+
+
+def merge(parts: Sequence[pa.Table]) -> pa.Table:
+    """`keyed` tables as one. Ties keep the order of the tables."""
+    rows = pa.concat_tables(parts)
+    keys = keys_of(rows)
+    return rows if (keys[1:] >= keys[:-1]).all() else rows.take(np.argsort(keys, kind="stable"))
 
 
 def keys_of(rows: pa.Table) -> Integers:
@@ -186,13 +202,8 @@ class Spool:
         n_bytes = sum(piece.n_bytes for piece in self.pieces)
 
         def gather(wanted: Ranges) -> pa.Table | None:
-            if not (
-                parts := [within(self.pieces[number].read(), wanted) for number in index.meeting(wanted)]
-            ):
-                return None
-            rows = pa.concat_tables(parts)
-            keys, rows = keys_of(rows), rows.drop_columns(KEY)
-            return rows if (keys[1:] >= keys[:-1]).all() else rows.take(np.argsort(keys, kind="stable"))
+            parts = [within(self.pieces[number].read(), wanted) for number in index.meeting(wanted)]
+            return merge(parts).drop_columns(KEY) if parts else None
 
         steps = index.steps(limits.min, limits.max, MERGED_BYTES * self.n_rows // (n_bytes + 1) + 1)
         for n_done, rows in enumerate(in_threads(gather, steps), 1):

@@ -24,7 +24,7 @@ from vo_qsel.errors import InputError, NameTakenError, NotFoundError, StoreError
 from vo_qsel.settings import home_folder
 from vo_qsel.store.database import Database
 from vo_qsel.store.parts import sync_folder
-from vo_qsel.store.records import LISTING_FILE, Run, StoredTable, Summary
+from vo_qsel.store.records import LISTING_FILE, Run, StoredTable, Summary, with_recipe
 from vo_qsel.tables.declared import declared_schema
 
 ONE_OFF = "once-"
@@ -91,17 +91,17 @@ class Store:
         ]
         return pa.Table.from_pylist(rows, declared_schema("qsel.runs"))
 
-    def check_free(self, schema_name: str, name: str) -> None:
+    def check_free(self, schema_name: str, name: str, overwrite: bool = False) -> None:
         """Refuse a name that is malformed or in use, before any long work is done for it."""
         if not _NAME.fullmatch(name):
             raise InputError(
                 f"{name!r} cannot name a {_NOUNS[schema_name]}. Use up to 64 letters, digits and the signs "
                 "_ + -, starting with a letter or a digit."
             )
-        if self._rows(schema_name, name):
+        if self._rows(schema_name, name) and not overwrite:
             raise NameTakenError(
-                f"There is already a {_NOUNS[schema_name]} named {name!r}. Choose another name, or remove it "
-                f"with: vo-qsel delete {schema_name}.{name}"
+                f"There is already a {_NOUNS[schema_name]} named {name!r}. Choose another name, or replace it "
+                "with --overwrite."
             )
 
     def next_run_name(self) -> str:
@@ -161,8 +161,13 @@ class Store:
                 "Make room (vo-qsel prune), or set VO_QSEL_HOME to another folder."
             ) from error
 
-    def add(self, draft: Path, table: StoredTable, summary: Summary | None = None) -> Path:
-        """Make a draft visible, all at once, and give its new place. Only a run has a summary."""
+    def add(
+        self, draft: Path, table: StoredTable, summary: Summary | None = None, overwrite: bool = False
+    ) -> Path:
+        """Make a draft visible, all at once, and give its new place. Only a run has a summary.
+
+        With ``overwrite``, a table of the same name goes in the same moment.
+        """
         record = {
             "files": [file.name for file in table.files],
             "n_rows": table.n_rows,
@@ -175,7 +180,9 @@ class Store:
         sync_folder(draft)
         try:
             with self._database.writing() as connection:
-                self.check_free(table.schema_name, table.name)
+                self.check_free(table.schema_name, table.name, overwrite)
+                query = "DELETE FROM tables WHERE schema_name = ? AND name = ? RETURNING folder"
+                replaced = connection.execute(query, (table.schema_name, table.name)).fetchall()
                 connection.execute(
                     "INSERT INTO tables VALUES (?, ?, ?, ?, ?)",
                     (
@@ -193,6 +200,8 @@ class Store:
             if folder.exists() and folder not in self.listed_folders():
                 folder.rename(draft)
             raise
+        for (name,) in replaced:
+            shutil.rmtree(folder.with_name(name), ignore_errors=True)
         return folder
 
     def listed_folders(self) -> set[Path]:
@@ -210,31 +219,34 @@ class Store:
 
     def _rows(self, schema_name: str, name: str | None = None) -> list[sqlite3.Row]:
         with self._database.reading() as connection:
-            query = "SELECT * FROM tables WHERE schema_name = ? AND name = coalesce(?, name) ORDER BY rowid"
-            return connection.execute(query, (schema_name, name)).fetchall()
+            query = "SELECT * FROM tables WHERE schema_name = ?"
+            if name is None:
+                return connection.execute(f"{query} ORDER BY rowid", (schema_name,)).fetchall()
+            return connection.execute(f"{query} AND name = ?", (schema_name, name)).fetchall()
 
     def _row(self, schema_name: str, name: str) -> sqlite3.Row:
         if rows := self._rows(schema_name, name):
             return rows[0]
         similar = difflib.get_close_matches(name, [row["name"] for row in self._rows(schema_name)], 1)
         hint = f"Did you mean {similar[0]!r}?" if similar else "List them with: vo-qsel runs"
+        if Path(name).suffix and not similar:
+            hint = f"Give its name here, not a file's. {hint}"
         raise NotFoundError(f"There is no {_NOUNS[schema_name]} named {name!r}. {hint}")
 
-    def _table(self, row: sqlite3.Row) -> StoredTable:
-        record: dict[str, Any] = json.loads(row["record"])
-        return StoredTable(
-            row["schema_name"],
-            row["name"],
-            pa.ipc.read_schema(pa.py_buffer(row["arrow_schema"])),
-            tuple(self.home / "tables" / row["folder"] / name for name in record["files"]),
-            record["n_rows"],
-            record["position"] and tuple(record["position"]),
-        )
+    def _table(self, row: sqlite3.Row, record: dict[str, Any] | None = None) -> StoredTable:
+        record = record or json.loads(row["record"])
+        schema = pa.ipc.read_schema(pa.py_buffer(row["arrow_schema"]))
+        if record["summary"]:
+            schema = with_recipe(schema, record["summary"]["recipe"])
+        folder = self.home / "tables" / row["folder"]
+        files = tuple(folder / name for name in record["files"])
+        position = record["position"] and tuple(record["position"])
+        return StoredTable(row["schema_name"], row["name"], schema, files, record["n_rows"], position)
 
     def _run(self, row: sqlite3.Row) -> Run:
         record = json.loads(row["record"])
         folder = self.home / "tables" / row["folder"]
-        return Run(self._table(row), folder, record["created"], Summary(**record["summary"]))
+        return Run(self._table(row, record), folder, record["created"], Summary(**record["summary"]))
 
 
 def _count(connection: sqlite3.Connection, counter: str) -> int:

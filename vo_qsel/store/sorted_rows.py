@@ -1,0 +1,132 @@
+"""A user's table of any size, with every column, in sky order: what ``publish`` and ``select --table`` read.
+
+A small table is sorted in memory. A large one is sorted in parts on disk, which are merged as they are read.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from vo_qsel.parallel import on_all_cores
+from vo_qsel.progress import Progress, silent
+from vo_qsel.sky.ranges import Ranges
+from vo_qsel.sky.sphere import Integers
+from vo_qsel.store import sky_tables
+from vo_qsel.store.parts import storable
+from vo_qsel.store.sky_tables import NOWHERE, ROW, sky_keys
+from vo_qsel.store.spool import (
+    KEY,
+    KeyIndex,
+    Piece,
+    SavedPiece,
+    Spool,
+    keyed,
+    keys_of,
+    marks_of,
+    merge,
+    within,
+)
+from vo_qsel.tables.folders import TableFiles, in_memory_bytes
+from vo_qsel.tables.votable_types import as_unicode
+
+Rows = pa.Table | TableFiles
+
+Examining = Callable[[pa.Table], tuple[np.ndarray, np.ndarray, Iterable[str]]]
+"""From some rows to their RA and Dec, and the names of the columns that fail the caller's own test there."""
+
+
+class Part(NamedTuple):
+    """Rows in sky order. Those at one place keep the table's order."""
+
+    own: pa.Table
+    input_row: Integers
+    sky_index: Integers
+    """Negative for a row with no position."""
+
+
+def sample_of(rows: Rows) -> pa.Table:
+    """Rows by which to recognise the columns."""
+    return rows.sample() if isinstance(rows, TableFiles) else rows
+
+
+class SortedRows:
+    """Thread-safe. ``folder`` takes the sorted parts of a large table, and is the caller's to remove.
+
+    Attributes
+    ----------
+    schema
+        The table's, in the types that the store keeps.
+    failed
+        The columns that ``examining`` named for any row.
+    """
+
+    def __init__(self, rows: Rows, examining: Examining, folder: Path, progress: Progress = silent) -> None:
+        self.n_rows, n_bytes = (
+            (rows.n_rows, rows.n_bytes) if isinstance(rows, TableFiles) else (len(rows), rows.nbytes)
+        )
+        self.row_bytes = n_bytes // max(self.n_rows, 1) + 1
+        blank = storable(rows.schema.empty_table()).schema
+
+        def sort(first_row: int, part: pa.Table) -> Piece:
+            own = storable(part)
+            ra, dec, failed = examining(own)
+            numbers = np.arange(first_row, first_row + len(own))
+            found = Counter(f"failed:{name}" for name in failed)
+            found.update(
+                f"unicode:{field.name}" for field in own.schema if field.equals(as_unicode(field), True)
+            )
+            numbered = own.replace_schema_metadata().append_column(ROW, pa.array(numbers))
+            return Piece(keyed(numbered, sky_keys(ra, dec, numbers)), found)
+
+        self._blocks: list[_Held] | list[SavedPiece]
+        if n_bytes <= in_memory_bytes():
+            whole, found, _ = sort(0, sample_of(rows))
+            self._blocks = [_Held(whole, len(whole), marks_of(keys_of(whole)))]
+        else:
+            spool, part_rows = Spool(folder), sky_tables.SORTED_BYTES // self.row_bytes + 1
+            parts = enumerate(_parts(rows, part_rows))
+            for _ in spool.filling(on_all_cores(lambda part: sort(part[0] * part_rows, part[1]), parts)):
+                progress("Sorting", spool.n_rows, self.n_rows)
+            self._blocks, found = spool.pieces, spool.tally
+        self._index = KeyIndex(self._blocks)
+        self.failed = {field.name for field in blank if found[f"failed:{field.name}"]}
+        fields = [as_unicode(field) if found[f"unicode:{field.name}"] else field for field in blank]
+        self.schema = pa.schema(fields, blank.metadata)
+
+    def steps(self, max_rows: int, max_bytes: int) -> list[Ranges]:
+        """Ranges of keys for `part`, in order and at least one, each with up to about so much of the table."""
+        n_rows = min(max_rows, max_bytes // self.row_bytes + 1)
+        return self._index.steps(NOWHERE, np.iinfo(np.int64).max, n_rows)
+
+    def extent(self, step: Ranges) -> tuple[int, int] | None:
+        """The least and greatest key in a step, or None if it has no row."""
+        found = (keys_of(within(self._blocks[number].read(), step)) for number in self._index.meeting(step))
+        ends = [int(key) for keys in found if len(keys) for key in keys[[0, -1]]]
+        return (min(ends), max(ends)) if ends else None
+
+    def part(self, step: Ranges) -> Part:
+        numbers = self._index.meeting(step) or [0]
+        rows = merge([within(self._blocks[number].read(), step) for number in numbers])
+        own = pa.Table.from_arrays(rows.drop_columns([ROW, KEY]).columns, schema=self.schema)
+        return Part(own, rows[ROW].to_numpy(), np.maximum(keys_of(rows), -1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    rows: pa.Table
+    n_rows: int
+    marks: Integers
+
+    def read(self) -> pa.Table:
+        return self.rows
+
+
+def _parts(rows: Rows, part_rows: int) -> Iterator[pa.Table]:
+    if isinstance(rows, TableFiles):
+        return rows.parts(part_rows)
+    return (rows.slice(start, part_rows) for start in range(0, max(len(rows), 1), part_rows))
