@@ -72,6 +72,8 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (["QSO", "NA", "-", "null"], ["QSO", "NA", "-", None]),
         (["-", "-"], ["-", "-"]),
         (["1.5", "bright"], ["1.5", "bright"]),
+        (['"1,234.5"', '"-5,678"', "12"], [1234.5, -5678, 12]),
+        (["1.5", "#VALUE!", "#DIV/0!"], [1.5, None, None]),
         (['"1,234"', '"5,678"'], ["1,234", "5,678"]),
         (['"a\nb, c"', '5" away'], ["a\nb, c", '5" away']),
     ],
@@ -106,6 +108,7 @@ def test_the_last_of_many_rows_can_change_a_columns_type():
             {"ra": [1], "dec": [2], "3.6": [3], "4.5": [4], "w1": [5], "w2": [6]},
         ),
         ("ra\tbits\n1.5\t1,2\n", {"ra": [1.5], "bits": ["1,2"]}),
+        ("ra;flux\n1,5;1.234,5\n", {"ra": [1.5], "flux": [1234.5]}),
         ("ra;mjd\n1,5;51.637\n", {"ra": [1.5], "mjd": ["51.637"]}),
         (
             "name,ra,dec\nQ1,soon,later\nQ2,1,2\n",

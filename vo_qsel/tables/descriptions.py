@@ -4,8 +4,9 @@ astropy embeds YAML, and TOPCAT a VOTable without rows. Passing these over would
 measurements, and radians or B1950 positions as ICRS degrees.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -28,9 +29,9 @@ class Description:
     table: TableInfo = field(default_factory=TableInfo)
     masked: frozenset[str] = frozenset()
 
-    def with_masks(self, names: Sequence[str]) -> list[str]:
-        """The columns to read so as to have these."""
-        return [*names, *(name + _MASK for name in names if name in self.masked)]
+    def with_masks(self, names: Sequence[str], stored: Collection[str]) -> list[str]:
+        """Which of the stored columns to read so as to have these."""
+        return [*names, *(name + _MASK for name in names if name in self.masked and name + _MASK in stored)]
 
     def applied(self, table: pa.Table) -> pa.Table:
         """The table with its masks as nulls, and with what it did not yet say of itself."""
@@ -69,6 +70,7 @@ def from_votable(document: bytes) -> Description:
     return Description({each.name: ColumnInfo.of(each) for each in table.schema}, TableInfo.of(table.schema))
 
 
+@lru_cache(maxsize=2)  # YAML is slow, and a file is opened once for its columns and again for its rows
 def astropy_header(text: str) -> dict[str, Any]:
     """astropy's YAML, with each entry of its ``datatype`` list as a mapping."""
     import yaml

@@ -20,7 +20,7 @@ from vo_qsel.tables.names import unique_names
 
 _CACHED_BYTES = 1 << 20
 _MIN_CACHED_ROWS = 4096  # fewer would not repay a call for each column
-_BLOCKS_PER_TASK = 8
+_TASK_BYTES = 8 << 20
 _ASTROPY_YAML = re.compile(
     r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*)--END-ASTROPY-SERIALIZED-COLUMNS--", re.DOTALL
 )
@@ -100,7 +100,7 @@ class FitsTable:
 
     def read(self, data: Contents, first: int, n_rows: int, needed: Sequence[str] | None = None) -> pa.Table:
         """Up to ``n_rows`` rows, from row ``first`` on, with all columns or the ``needed`` ones."""
-        names = list(self._columns) if needed is None else self._description.with_masks(needed)
+        names = list(self._columns) if needed is None else self._description.with_masks(needed, self._columns)
         columns = [self._columns[name] for name in names]
         n_rows = min(n_rows, self.n_rows - first)
         rows = np.frombuffer(data, np.uint8, n_rows * self.row_bytes, self.start + first * self.row_bytes)
@@ -132,7 +132,7 @@ def _by_column(rows: NDArray[np.uint8], columns: Sequence[FitsColumn]) -> list[A
     views = [rows[:, column.offset : column.offset + column.width].view(column.dtype) for column in columns]
     arrays = [np.empty(view.shape, view.dtype.newbyteorder("=")) for view in views]
     block_rows = max(_CACHED_BYTES // rows.shape[1], _MIN_CACHED_ROWS)
-    task_rows = block_rows * (_BLOCKS_PER_TASK if block_rows > _MIN_CACHED_ROWS else 1)
+    task_rows = block_rows * max(_TASK_BYTES // (block_rows * rows.shape[1]), 1)
     texts = [index for index, column in enumerate(columns) if column.is_text]
     pairs = list(zip(arrays, views, strict=True))
     for index in texts:  # NumPy copies one wide item faster than a short axis

@@ -18,7 +18,7 @@ from vo_qsel.parallel import in_threads, on_all_cores
 from vo_qsel.tables.assembly import reading
 from vo_qsel.tables.hats import Cell, Hats
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-from vo_qsel.tables.reading import read_batches, read_table, stored_size
+from vo_qsel.tables.reading import is_streamable, outline, read_batches, read_table
 
 LIMIT_VARIABLE = "VO_QSEL_IN_MEMORY_MB"
 
@@ -65,7 +65,7 @@ class TableFiles:
         self.path = Path(path).expanduser().absolute()
         self.is_folder = self.path.is_dir()
         self.notes: list[str] = []
-        self._is_streamed = self.is_folder or stored_size(self.path) is not None
+        self._is_streamed = self.is_folder or is_streamable(self.path)
         with reading(str(path)):
             self.hats = Hats.find(self.path) if self.is_folder else None
             paths = self._listed() if self.is_folder else [self.path]
@@ -98,8 +98,8 @@ class TableFiles:
         return tables
 
     def _described(self, path: Path) -> tuple[TableFile, pa.Schema]:
-        if size := stored_size(path):
-            schema = read_batches(path, 1).schema
+        if is_streamable(path):
+            n_rows, n_bytes, schema = outline(path)
         elif self.is_folder and not path.name.lower().endswith(_FOLDER_ENDINGS):
             raise InputError(
                 f"{path} is neither Parquet nor FITS, and would be left out. Convert it, or move it out of "
@@ -107,11 +107,10 @@ class TableFiles:
             )
         else:
             table = read_table(path) if self._is_streamed else self._held
-            size, schema = (len(table), table.nbytes), table.schema
+            n_rows, n_bytes, schema = len(table), table.nbytes, table.schema
         with reading(str(self.path)):
-            return TableFile(
-                path, _stamp(path), *size, self.hats.cell_of(path) if self.hats else None
-            ), schema
+            cell = self.hats.cell_of(path) if self.hats else None
+        return TableFile(path, _stamp(path), n_rows, n_bytes, cell), schema
 
     @cached_property
     def _held(self) -> pa.Table:

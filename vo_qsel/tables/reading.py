@@ -60,22 +60,27 @@ def read_bytes(data: bytes, filename: str = "", *, max_bytes: int = MAX_UNPACKED
         return _parsed(data, max_bytes)
 
 
-def stored_size(path: Path) -> tuple[int, int] | None:
-    """The rows of a plain Parquet or FITS file, and about their bytes in memory. None for any other file."""
+def is_streamable(path: Path) -> bool:
+    """Whether a file is plain Parquet or FITS, whose rows can be counted and read a few at a time."""
     if not path.is_file():
-        return None
+        return False
+    with reading(str(path)), path.open("rb") as file:
+        return file.read(len(_FITS)).startswith((_FITS, _PARQUET))
+
+
+def outline(path: Path) -> tuple[int, int, pa.Schema]:
+    """The rows of a file that `is_streamable`, about their bytes in memory, and its columns."""
     with reading(str(path)), path.open("rb") as file:
         data = _contents(file)
         if data[: len(_PARQUET)] == _PARQUET:
-            from vo_qsel.tables.parquet import parquet_size
+            from vo_qsel.tables.parquet import parquet_batches, parquet_size
 
-            return parquet_size(file)
-        if data[: len(_FITS)] == _FITS:
-            from vo_qsel.tables.fits_reader import fits_tables
+            return *parquet_size(file), _whole(next(parquet_batches(file, 1, None))).schema
+        from vo_qsel.tables.fits_reader import fits_tables
 
-            tables = fits_tables(data)
-            return sum(table.n_rows for table in tables), sum(table.end - table.start for table in tables)
-    return None
+        tables = fits_tables(data)
+        n_rows, n_bytes = sum(fits.n_rows for fits in tables), sum(fits.end - fits.start for fits in tables)
+        return n_rows, n_bytes, _whole(tables[0].read(data, 0, 0)).schema
 
 
 def read_batches(
@@ -178,7 +183,7 @@ def _unpacked(data: Contents, max_bytes: int | None) -> bytes:
                 unpacked.write(block)
                 if max_bytes is not None and unpacked.tell() > max_bytes:
                     raise too_large(max_bytes)
-    except igzip_lib.IsalError as error:
+    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub is wrong
         raise InputError(f"it is damaged ({error}). Fetch or save it again.") from None
     return unpacked.getvalue()
 

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from vo_qsel.errors import InputError
 from vo_qsel.tables.buffers import NO_TEXT, bytes_of, offsets_of, without_nan
 
-NULL_WORDS = frozenset(["", *r"null none nan -nan na n/a #n/a <na> \n ? - -- --- ... – —".split()])  # noqa: SIM905
-"""In lower case, what stands for a missing number."""
+_NULL_WORDS = r"null none nan -nan na n/a <na> \n ? - -- --- ... – — #n/a #value! #div/0! #num! #ref! #name?"
+NULL_WORDS = frozenset(["", *_NULL_WORDS.split()])
+"""In lower case, what stands for a missing number. The last few are a spreadsheet's failed sums."""
 
 _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _WHOLE = r"^[-+]?[0-9]+$"
@@ -76,6 +77,7 @@ def _not_a(kind: str, cells: Cells, is_wrong: Cells, name: str) -> InputError:
 
 def inferred(cells: Cells, *, decimal_comma: bool = False) -> Cells:
     """Integers, floats or booleans if every cell is one or is missing, and nothing is lost; else text."""
+    cells = _ungrouped(cells, *(".," if decimal_comma else ",."))
     has_thousands = decimal_comma and holds(cells, b".")  # 51.637 is then no fraction, so it stays as typed
     if not has_thousands and (numbers := _numbers(cells)) is not None:
         return numbers
@@ -94,6 +96,17 @@ def inferred(cells: Cells, *, decimal_comma: bool = False) -> Cells:
         return pc.equal(pc.ascii_lower(tidy), "true")
     numbers = _numbers(tidy)
     return text if numbers is None else numbers
+
+
+def _ungrouped(cells: Cells, group_mark: str, decimal_mark: str) -> Cells:
+    """Numbers without their marks of thousands, if a cell such as ``1,234.5`` shows that they are no lists."""
+    if not holds(cells, group_mark.encode()):
+        return cells
+    group, fraction = f"[{group_mark}][0-9]{{3}}", f"[{decimal_mark}][0-9]+"
+    number = rf"^-?[0-9]{{1,3}}({group})*({fraction})?$"
+    if not _all_match(_tidied(cells.slice(0, 64)), number) or not _all_match(_tidied(cells), number):
+        return cells
+    return pc.replace_substring(cells, group_mark, "") if _any_match(cells, group + fraction) else cells
 
 
 def _numbers(cells: Cells) -> Cells | None:

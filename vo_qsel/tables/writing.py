@@ -5,11 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.fits_writer import fits
 from vo_qsel.tables.formats import Format, format_of, is_gzipped
 from vo_qsel.tables.layout import Source
-from vo_qsel.tables.text_writer import delimited_text
-from vo_qsel.tables.votable_writer import votable
 
 _SERIALIZATIONS = {"votable": "BINARY2", "votable/b": "BINARY", "votable/td": "TABLEDATA"}
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
@@ -22,10 +19,16 @@ def encode(table: Source, format: Format, *, status: str | None = None) -> Itera
     take all of a reader's rows, through a temporary file if they are many, before yielding anything.
     """
     if format.name in _SERIALIZATIONS:
+        from vo_qsel.tables.votable_writer import votable
+
         return votable(table, _SERIALIZATIONS[format.name], status)
     if format.name in _SEPARATORS:
+        from vo_qsel.tables.text_writer import delimited_text
+
         return delimited_text(table, _SEPARATORS[format.name])
     if format.name == "fits":
+        from vo_qsel.tables.fits_writer import fits
+
         return fits(table, status)
     from vo_qsel.tables.parquet import parquet
 
