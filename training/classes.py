@@ -1,7 +1,6 @@
 """Fit the network that tells quasars, stars, galaxies and nonsense apart, in the sky's proportions."""
 
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,8 +102,8 @@ def _epochs(sky: TrainingSky, focus: Callable[[Rows], NDArray]) -> Callable[[], 
         rows = Rows(*(array[..., kept] for array in rows))
         return rows._replace(weight=rows.weight.clip(lightest))
 
-    def stream():  # noqa: ANN202
-        for _ in count():
+    def stream() -> Iterator[Examples]:
+        while True:
             simulated = focused(sky.simulated())
             for _ in range(_EPOCHS_PER_DRAW):
                 rows = _joined([thinned(focused(sky.real()), 0.5), thinned(simulated, 1.5)])

@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,11 +14,18 @@ from training.classes import fit_classes
 from training.evaluate_evidence import print_evidence
 from training.evidence import fit_evidence
 from training.fields import FIELD_CONE, FIELD_FILES, HALVES, in_half
-from training.figures import bright_low_redshift, contamination, p_qso, redshift_figures, ugriz_only
+from training.figures import (
+    as_points,
+    bright_low_redshift,
+    contamination,
+    p_qso,
+    redshift_figures,
+    ugriz_only,
+)
 from training.labelled import TEST, TRAIN, VALIDATION, Labelled, labelled, table_of
 from training.plots import draw_plots
 from training.populations import fit_populations
-from vo_qsel.models.prior import QSO, STAR, Prior
+from vo_qsel.models.prior import GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_model import WEIGHTS, SkyModel
 from vo_qsel.models.training import train
 from vo_qsel.selection.pipeline import run_selection
@@ -46,6 +54,7 @@ def print_figures(model: SkyModel, held_out: Labelled) -> None:
     quasars = held_out.of("dr5_quasars")
     bright = ugriz_only(bright_low_redshift(quasars).sources())
     _print_mean("Quasars, 0.4 < z < 2.2 and i < 19.1, above 0.5", p_qso(model, bright) > 0.5)
+    _print_kept(model, held_out)
     _print_mean("White dwarfs above 0.5", p_qso(model, held_out.of("white_dwarfs").sources()) > 0.5)
     for file in ("sdss_psf", "boss_targets"):
         rows = held_out.of(file)
@@ -62,18 +71,32 @@ def print_figures(model: SkyModel, held_out: Labelled) -> None:
         _print_mean(f"68% interval holds z, {file}", covered)
         _print_mean(f"Quasars flagged, {file}", model.score(rows.sources()).flags > 0)
 
-    # Spectra were taken of these without regard to class, so their mix is near the sky's.
-    rows = held_out.of("sdss_psf", "boss_targets")
-    rows = rows[rows.mag[0] - rows.mag[1] < 0.6]
-    parts = [rows.of(file) for file in np.unique(rows.file)]
-    p = np.concatenate([p_qso(model, each.sources()) for each in parts])
-    is_quasar = np.concatenate([each.label == QSO for each in parts])
-    for low, high in ((0, 0.1), (0.1, 0.5), (0.5, 0.7), (0.7, 0.9), (0.9, 1.01)):
-        within = (p >= low) & (p < high)
-        _print_mean(
-            f"Quasars among u - g < 0.6 with p from {low}, mean {p[within].mean():.3f}", is_quasar[within]
-        )
+    _print_calibration(model, held_out)
     _print_field("as shipped", _selected(model))
+
+
+def _print_kept(model: SkyModel, held_out: Labelled) -> None:
+    """Down to the default limit of i = 21, on the one file that has faint quasars at every redshift."""
+    rows = held_out[(held_out.label == QSO) & (held_out.redshift > 0.4) & (held_out.redshift < 2.2)]
+    rows = rows.of("sdss_model")
+    for low, high in ((14, 19.1), (19.1, 20.2), (20.2, 21)):
+        untyped = ugriz_only(rows[(rows.mag[3] >= low) & (rows.mag[3] < high)].sources())
+        for kind, sources in (("as points", as_points(untyped)), ("with no morphology", untyped)):
+            measure = f"sdss_model quasars, 0.4 < z < 2.2 and {low} < i < {high}, {kind}, above 0.5"
+            _print_mean(measure, p_qso(model, sources) > 0.5)
+
+
+def _print_calibration(model: SkyModel, held_out: Labelled) -> None:
+    """SDSS took spectra of ultraviolet point sources whatever they were. BOSS chose them by more than ugriz."""
+    for file in ("sdss_psf", "boss_targets"):
+        rows = held_out[(held_out.mag[0] - held_out.mag[1] < 0.6) & (held_out.label != GALAXY)].of(file)
+        scores = model.score(rows.sources()).columns
+        # With galaxies left out of the rows, they must be left out of the probability too.
+        p = floats(scores, "p_qso") / (floats(scores, "p_qso") + floats(scores, "p_star"))
+        for low, high in pairwise((0, 0.1, 0.5, 0.7, 0.9, 1.01)):
+            within = (p >= low) & (p < high)
+            measure = f"Quasars among {file} with u - g < 0.6 and p from {low}, mean {p[within].mean():.3f}"
+            _print_mean(measure, rows.label[within] == QSO)
 
 
 def _selected(model: SkyModel) -> pa.Table:

@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from training.labelled import Labelled
+from vo_qsel.models.photometry import STAR_TYPE
 from vo_qsel.models.prior import QSO, STAR
 from vo_qsel.models.sky_model import SkyModel
 from vo_qsel.tables.arrays import floats
@@ -13,6 +14,10 @@ from vo_qsel.tables.arrays import floats
 def ugriz_only(sources: pa.Table) -> pa.Table:
     kept = ("ra", "dec", "psf_", "model_", "dered_")
     return sources.select([name for name in sources.schema.names if name.startswith(kept)])
+
+
+def as_points(sources: pa.Table) -> pa.Table:
+    return sources.append_column("sdss_type", pa.repeat(STAR_TYPE, len(sources)))
 
 
 def p_qso(model: SkyModel, sources: pa.Table) -> NDArray[np.float64]:

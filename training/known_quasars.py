@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from training.figures import ugriz_only
+from training.figures import as_points, ugriz_only
 from training.labelled import Labelled
 from training.weighting import trusted
-from vo_qsel.models.photometry import STAR_TYPE
 from vo_qsel.models.prior import QSO
 from vo_qsel.models.sky_completeness import I_EDGES, P_EDGES, Z_EDGES
 from vo_qsel.models.sky_model import SkyModel
@@ -23,8 +21,7 @@ def scored_quasars(model: SkyModel, rows: Labelled) -> tuple[np.ndarray, np.ndar
     points, flagged = [], []
     for file in np.unique(quasars.file):
         each = quasars.of(file)
-        sources = ugriz_only(each.sources())
-        scores = model.score(sources.append_column("sdss_type", pa.repeat(STAR_TYPE, len(sources))))
+        scores = model.score(as_points(ugriz_only(each.sources())))
         points.append(np.c_[each.redshift, each.mag[3], floats(scores.columns, "p_qso")])
         flagged.append(scores.flags > 0)
     return np.concatenate(points), np.concatenate(flagged)

@@ -1,6 +1,7 @@
 """The objects with spectra, pooled from files that overlap, and split by sky cell."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -79,7 +80,7 @@ def sources_of(file: str) -> pa.Table:
 
 @cache
 def labelled() -> Labelled:
-    def joined(column) -> NDArray:  # noqa: ANN001
+    def joined(column: Callable[[str], NDArray]) -> NDArray:
         return np.concatenate([column(file) for file in FILES], axis=-1)
 
     names = joined(lambda file: table_of(file)["class"].to_numpy())

@@ -17,7 +17,7 @@ ESTIMATORS = [
     NetworkClassifier(0, n_splits=2, n_starts=2),
     NetworkClassifier(2, n_splits=2, n_starts=4),
     ObliqueTreesClassifier(n_trees=3),
-    EnsembleClassifier(n_networks=1, n_trees=5),
+    EnsembleClassifier(n_networks=1, n_trees=2),
 ]
 
 

@@ -20,7 +20,7 @@ def table_with(**columns):
         ("class", ["QSO", "STAR", "GALAXY"]),
         ("Class", [" quasar", "Star ", "galaxy"]),
         ("spCl", ["Quasars", "non-QSO", "not a quasar"]),
-        ("what it is", ["qso", "WD", "CV"]),
+        ("what it is", ["qso\0", "WD", "CV"]),
         ("label", [1, 0, 0]),
         ("label", [1.0, -1.0, -1.0]),
         ("is_qso", [True, False, False]),

@@ -107,6 +107,7 @@ def test_recorded_scores_come_from_rows_kept_out_of_the_fit():
         record = vo_qsel.train(pa.table(noise), settings={"n_neighbors": 1}, folds=folds).record
         assert record.scores["accuracy"][0] == pytest.approx(0.5, abs=0.1)
     assert "10-fold" in record.check
+    assert "psf-colours, 300 rows, accuracy 9" in repr(vo_qsel.train(labelled_table()))
 
 
 def test_an_object_that_is_in_the_table_twice_does_not_test_itself():
@@ -214,6 +215,7 @@ def test_another_kind_of_magnitude_is_refused(trained_on, given, message, saved,
         "classify", saved(labelled_table(kind=given)), "--model", "m", "-o", tmp_path / "out.csv", fails=True
     )
     assert message in output
+    assert "--column" not in output
     assert not (tmp_path / "out.csv").exists()
 
 

@@ -154,7 +154,7 @@ def models(name: str | None, delete: bool) -> None:
 @click.argument("file", type=_FILE)
 @click.option(
     "--model",
-    "model_names",
+    "models",
     metavar="M",
     multiple=True,
     help="A model's name or file. Repeatable.  [default: sky]",
@@ -179,7 +179,7 @@ def models(name: str | None, delete: bool) -> None:
 @_report_option
 def evaluate(
     file: Path,
-    model_names: tuple[str, ...],
+    models: tuple[str, ...],
     methods: tuple[str, ...],
     min_p: float,
     inputs: str | None,
@@ -198,7 +198,7 @@ def evaluate(
 
     if output:
         check_page_path(output)
-    loaded = [load_model(name) for name in model_names or ([] if methods else [DEFAULT_MODEL])]
+    loaded = [load_model(name) for name in models or ([] if methods else [DEFAULT_MODEL])]
     labelled = read_labelled(file, **reading).against(against)
     with progress_bars() as progress:
         result = evaluation.evaluate(

@@ -57,13 +57,13 @@ def evaluate(
         scores = model.score(labelled.sources)
         answers.append(floats(scores.columns, "p_qso"))
         if flagged := np.count_nonzero(scores.flags[~np.isnan(answers[-1])]):
-            notes.append(f"{name} flags {flagged:,} rows as doubtful; they are counted all the same.")
+            notes.append(f"{name} flags {flagged:,} of the rows as doubtful; they are counted all the same.")
         if isinstance(model, TrainedModel) and (seen := model.was_trained_on(labelled.sources).sum()):
             notes.append(f"Warning: {name} was trained on {seen:,} of these rows, which flatters it.")
         if model.name == DEFAULT_MODEL:
             notes.append(
                 f"{name} gives probabilities for the sky's mix of classes, not this table's, so compare it "
-                "by efficiency at a given completeness. It was fitted to SDSS spectra, which may include these."
+                "by purity at a given completeness. It was fitted to SDSS spectra, which may include these."
             )
     for name, method in zip(names[len(models) :], methods, strict=True):
         estimator = prepared(method, {}, seed)

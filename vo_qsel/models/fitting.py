@@ -62,10 +62,14 @@ def require_both_classes(labelled: Labelled, least: int = MIN_CLASS_ROWS) -> Non
     if fewest < least:
         fault = "is only one class" if not fewest and len(labelled.classes) else "are too few rows"
         raise InputError(
-            f"There {fault} in {labelled.origin}: at least {least} quasars and {least} other objects "
-            f"are needed, and the usable rows are: {listed(labelled.counts)}. "
+            f"There {fault} in {labelled.origin}: quasars and other objects are needed, at least {least} "
+            f"of each, and the usable rows are: {listed(labelled.counts)}. "
             + " ".join(labelled.notes)
-            + ("" if quasars else " If quasars have another label, give --quasar LABEL.")
+            + (
+                " If quasars have another label, give --quasar LABEL."
+                if labelled.counts and not quasars
+                else ""
+            )
         )
 
 
@@ -79,7 +83,7 @@ def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] 
     if absent := absent_columns(required, labelled.sources):
         raise InputError(
             f"The inputs are {in_words(required)}, but {describe_absence(absent, labelled.sources)} "
-            "Otherwise choose other inputs with --inputs."
+            "Other inputs can be chosen with --inputs."
         )
     values = input_values(required, labelled.sources)
     lacking = ", ".join(

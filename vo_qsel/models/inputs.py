@@ -152,7 +152,7 @@ def describe_absence(absent: Sequence[str], sources: pa.Table) -> str:
         differ_by_dust = {kind.removeprefix("dered_") for kind in lacking} <= {
             kind.removeprefix("dered_") for kind in have
         }
-        text += " without positions or extinctions." if differ_by_dust else "."
+        return text + (" without positions or extinctions." if differ_by_dust else ".")
     return f"{text} If a column is there under another name, give --column {absent[0]}=NAME."
 
 

@@ -170,7 +170,9 @@ def _distinct(column: pa.ChunkedArray) -> list[str]:
 
 def spelt_label(label: object) -> str:
     """A label in one spelling; empty if it says that the class is not known."""
-    text = re.sub(r"^\+|\.0*$", "", " ".join(normalize("NFKC", str(label)).upper().split()))
+    text = re.sub(
+        r"^\+|\.0*$", "", " ".join(normalize("NFKC", str(label)).replace("\0", " ").upper().split())
+    )
     if _NO_LABEL.fullmatch(text):
         return ""
     return next((name for name, pattern in _SPELLINGS.items() if re.fullmatch(pattern, text)), text)

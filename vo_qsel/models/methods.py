@@ -59,7 +59,8 @@ def new_estimator(method: str) -> Any:
                 ) from error
     raise NotFoundError(
         f"There is no method {method!r}. The methods are: {', '.join(method_names())}. "
-        "One that comes from another package needs that package installed."
+        "One that comes from another package needs that package installed. "
+        "In Python, vo_qsel.train also takes any scikit-learn classifier."
     )
 
 

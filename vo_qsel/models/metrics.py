@@ -10,14 +10,20 @@ Flags = NDArray[np.bool_]
 
 METRICS = {
     "accuracy": "Accuracy",
-    "true_positive_rate": "Recall",
-    "true_negative_rate": "TN rate",
-    "precision": "Precision",
+    "true_positive_rate": "Completeness",
+    "true_negative_rate": "Rejection",
+    "precision": "Purity",
     "f_measure": "F-measure",
     "g_mean": "G-mean",
     "weighted_accuracy": "Weighted acc.",
 }
 """The seven measures of Gao et al., and their headings."""
+METRICS_LEGEND = (
+    "Completeness (recall) is the share of quasars that are selected, and rejection (true negative rate) the "
+    "share of other\nobjects that are not; G-mean and weighted accuracy are their geometric and plain means. "
+    "Purity (precision, efficiency)\nis the share of the selection that is quasars. The F-measure is the "
+    "harmonic mean of purity and completeness."
+)
 CLASS_MIX_CAVEAT = (
     "These hold for objects like these, in this mix of classes. On the sky, quasars are far rarer."
 )

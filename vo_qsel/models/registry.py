@@ -15,9 +15,8 @@ TRAINED_ON_FIRST_USE = ("knn", "svm", "ann-7-1", "ann-7-2-1", "oblique-trees")
 
 def is_model_name(text: str) -> bool:
     """Whether the text is a model's name, and so can reach no file outside the store."""
-    return re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text, re.ASCII) is not None and not text.endswith(
-        MODEL_ENDING
-    )
+    is_plain = re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text, re.ASCII) is not None
+    return is_plain and not text.endswith(MODEL_ENDING)
 
 
 def stored_path(name: str) -> Path:

@@ -21,6 +21,7 @@ from vo_qsel.models.inputs import (
     surveys_of,
 )
 from vo_qsel.models.interface import Flag, Scores
+from vo_qsel.models.metrics import METRICS
 from vo_qsel.models.model_file import Record, write_model
 from vo_qsel.models.photometry import marked_bad
 from vo_qsel.tables.declared import declared_table
@@ -55,7 +56,12 @@ class TrainedModel:
     """The `fingerprints` of the training rows."""
 
     def __repr__(self) -> str:
-        return f"<TrainedModel {self.name}: {self.record.method} on {in_words(self.record.inputs)}>"
+        record = self.record
+        text = f"{self.name}: {record.method} on {in_words(record.inputs)}, {sum(record.class_counts.values()):,} rows"
+        for metric in ("accuracy", "true_positive_rate", "precision"):
+            if (value := record.scores.get(metric, [None])[0]) is not None:
+                text += f", {METRICS[metric].lower()} {value:.1%}"
+        return f"<TrainedModel {text}>"
 
     @property
     def name(self) -> str:
@@ -90,7 +96,7 @@ class TrainedModel:
             raise ModelError(
                 f"The model {self.name!r} was trained on {in_words(inputs)}, but "
                 f"{describe_absence(absent, sources)} "
-                "Otherwise train a model on the columns that the table has, or use the model 'sky'."
+                "The model 'sky' takes any SDSS magnitudes, or you can train one on the table's columns."
             )
         values = input_values([*inputs, *self.record.optional_inputs], sources)
         required = values[:, : len(inputs)]

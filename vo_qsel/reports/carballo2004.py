@@ -110,9 +110,9 @@ def _cut_blocks(evaluation: Evaluation) -> Iterator[Block]:
         [
             "",
             "",
-            "Efficiency",
+            "Purity",
             "Completeness",
-            "Eff. with BL Lacs",
+            "Purity with BL Lacs",
             "Compl. with BL Lacs",
             "Quasars below 0.2",
         ],

@@ -49,6 +49,7 @@ def metric_blocks(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
         measured = metrics.measure(evaluation.labelled.is_quasar, p_qso, threshold)
         rows.append([name, *(per_cent(*measured[metric]) for metric in metrics.METRICS)])
     yield Table(["Model", *metrics.METRICS.values()], rows)
+    yield metrics.METRICS_LEGEND
     yield metrics.CLASS_MIX_CAVEAT
 
 
@@ -66,12 +67,13 @@ def selection_blocks(evaluation: Evaluation) -> Iterator[Block]:
         for name, p_qso in evaluation.p_qso.items()
         for suffix, is_wanted in wanted.items()
     ]
-    yield Heading("Efficiency at a given completeness (per cent)")
+    yield Heading("Purity at a given completeness (per cent)")
     yield Table(
         ["Model", *(f"At {level:.0%}" for level in metrics.COMPLETENESS_LEVELS), "Normalised error"], rows
     )
+    yield "The normalised error is 0 for a perfect model, and 1 for one that knows only the mix of classes."
     yield Plot(
-        "Left: efficiency against completeness, at thresholds of 0, 0.05 ... 0.95 from right to left. "
+        "Left: purity (efficiency) against completeness, at thresholds of 0, 0.05 ... 0.95 from right to left. "
         "Right: calibration, the share of quasars at each p_qso. Bars are binomial errors.",
         partial(_draw_selection, evaluation),
     )
@@ -104,7 +106,14 @@ def error_blocks(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
     if rows:
         yield Heading("How far the errors overlap")
         yield Table(
-            ["Models", "First wrong", "Second wrong", "Both", "% of first's", "First's gain in accuracy"],
+            [
+                "Models",
+                "First wrong",
+                "Second wrong",
+                "Both wrong",
+                "Both / first (%)",
+                "First's gain in accuracy",
+            ],
             rows,
         )
     r_mag = optical(labelled.sources).mag[:, 2]
@@ -130,7 +139,7 @@ def _draw_selection(evaluation: Evaluation, figure: "Figure") -> None:
         (completeness, across), (efficiency, up) = metrics.selection_curve(is_quasar, p_qso)
         left.errorbar(completeness, efficiency, up, across, ".-", linewidth=1, label=name)
         right.errorbar(*metrics.binned_share(p_qso, is_quasar, np.linspace(0, 1, 11)), fmt=".-", linewidth=1)
-    left.set(xlabel="Completeness", ylabel="Efficiency")
+    left.set(xlabel="Completeness", ylabel="Purity")
     right.set(xlabel="p_qso", ylabel="Share of quasars")
     left.legend()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vo_qsel.errors import QselError
 from vo_qsel.models.inputs import in_words
-from vo_qsel.models.metrics import CLASS_MIX_CAVEAT, METRICS
+from vo_qsel.models.metrics import CLASS_MIX_CAVEAT, METRICS, METRICS_LEGEND
 from vo_qsel.models.model_file import Record, read_record
 from vo_qsel.models.registry import DEFAULT_MODEL, TRAINED_ON_FIRST_USE, stored_names, stored_path
 from vo_qsel.reports.page import Block, Table, per_cent
@@ -42,4 +42,5 @@ def record_report(record: Record) -> Iterator[Block]:
     if record.scores:
         yield f"Scores, in per cent, on {record.check}:"
         yield Table(list(METRICS.values()), [[per_cent(*record.scores[name]) for name in METRICS]])
+        yield METRICS_LEGEND
         yield CLASS_MIX_CAVEAT
