@@ -86,7 +86,8 @@ class Desktop:
         """Register the test's own client with the hub, once there is one."""
         if self.client is None:
             lock = self.folder / ".samp"
-            eventually(lambda: lock.exists() and "samp.secret" in lock.read_text(), 180, "a hub")
+            # The hub writes its lock file a line at a time, and its address after its secret.
+            eventually(lambda: lock.exists() and "samp.hub.xmlrpc.url" in lock.read_text(), 180, "a hub")
             self.client = samp.SAMPIntegratedClient(name="test", addr="127.0.0.1")
             self.client.connect()
             self._stack.callback(self.client.disconnect)

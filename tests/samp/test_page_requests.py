@@ -14,6 +14,7 @@ from tests.samp.tools import FIRST_ID, make_run, photometry
 from tests.service.serving import TOKEN, serving
 from vo_qsel.samp.fetching import RemoteRun
 from vo_qsel.selection.cuts import Cuts, ranked
+from vo_qsel.selection.followup import load_results
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.service import pages_view
@@ -160,6 +161,18 @@ def test_a_run_of_next_to_nothing_still_has_a_page(store, home, table):
         ]
     assert {answer.status_code for answer in answers} == {200}
     assert not any("NaN" in answer.text or "None" in answer.text for answer in answers)
+
+
+def test_follow_up_shows_as_soon_as_it_is_loaded(store, home, run):
+    best = run.candidates().slice(0, 1)
+    with serving(home) as url:
+        assert ">observed" not in requests.get(f"{url}/runs/twelve").text
+        load_results(store, run, best.select(["ra", "dec"]).append_column("class", [["STAR"]]))
+        assert requests.get(f"{url}/runs/twelve").text.count(">observed STAR<") == 1
+        source = requests.get(f"{url}/page/twelve/sources/{best['row_id'][0]}").json()
+        notes = " ".join(requests.get(f"{url}/runs/twelve/forecast").json()["notes"])
+    assert ">observed STAR<" in source["html"]
+    assert ("followed up" in notes, "--" in notes) == (True, False)
 
 
 def test_an_id_above_two_to_the_63_is_shown_whole(store, home):

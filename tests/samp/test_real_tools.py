@@ -24,8 +24,8 @@ from vo_qsel.tables.writing import write_table
 BROADCAST_BUTTON = (115, 40)
 ACTIVATION_BUTTON, SEND_ROW_INDEX, INVOKE_NOW, CLOSE_BUTTON = (341, 40), (165, 360), (325, 448), (515, 99)
 YES_BUTTON = (826, 641)
-ALADIN_CENTRES = ((1170, 405), (1170, 480))
-"""With and without the list of selected objects below the view."""
+ALADIN_CENTRE = (1170, 405)
+"""While the list of selected objects is open below the view."""
 ACTIVATED = 1
 """TOPCAT's subsets are All, Activated, one for each boolean column, and then those that came by SAMP."""
 
@@ -152,18 +152,6 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
     name = f"by_{way}"
     ids = make_run(store, name).candidates()["my_id"].to_pylist()
 
-    def click_until_open(source_id, *places, aladin_script="sync"):
-        """On a busy machine, a window may not be ready for the first click."""
-
-        def is_open():
-            desktop.aladin(aladin_script)
-            for place in places:
-                desktop.click(*place)
-            page.wait_for_timeout(1000)
-            return page.locator("#source h2").inner_text() == str(source_id)
-
-        eventually(is_open, what=f"the source {source_id} on the page")
-
     with serving(home, samp=way == "server") as url, watched_page(browser) as page:
         page.goto(f"{url}/runs/{name}")
         if way == "server":
@@ -190,13 +178,24 @@ def test_the_page_sends_to_both_and_rows_are_linked(desktop, browser, store, hom
 
         # From a click in Aladin to the page.
         desktop.aladin("rm highlighted; sync")
-        centring = f"zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync"
-        click_until_open(ids[1], *ALADIN_CENTRES, aladin_script=centring)
-        expect(page.locator("#pointer")).to_contain_text("Aladin")
+        desktop.aladin(f"zoom 9 arcmin; {rows[1]['ra']} +{rows[1]['dec']}; sync")
+        # Aladin announces the position once its view has moved there.
+        position = f"Aladin: {float(rows[1]['ra']):.4f} {float(rows[1]['dec']):.4f}"
+        expect(page.locator("#pointer")).to_have_text(position)
+        desktop.click(*ALADIN_CENTRE)
+        expect(page.locator("#source h2")).to_have_text(str(ids[1]))
         expect(page.locator("#shown-rows")).to_have_text("1–6 of 6")
 
         # From TOPCAT, whose active row is still the one that the page highlighted.
         desktop.click(*ACTIVATION_BUTTON)
         eventually(lambda: desktop.is_showing("Activation Actions"))
-        click_until_open(ids[3], SEND_ROW_INDEX, INVOKE_NOW)
+
+        def invoke():
+            """The window shows before it takes clicks."""
+            desktop.click(*SEND_ROW_INDEX)
+            desktop.click(*INVOKE_NOW)
+            page.wait_for_timeout(1000)
+            return page.locator("#source h2").inner_text() == str(ids[3])
+
+        eventually(invoke, what="TOPCAT's row on the page")
         desktop.click(*CLOSE_BUTTON)

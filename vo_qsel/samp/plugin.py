@@ -71,6 +71,7 @@ class Plugin:
         self._links = Links()
         self._serials = itertools.count(1)
         self._latest: dict[str, Event] = {}
+        self._recording = threading.Lock()
         self._closing = threading.Event()
         self._stack = ExitStack()
         self.clients: list[Client] = []
@@ -156,7 +157,9 @@ class Plugin:
         return sorted(self._latest.values())
 
     def _record(self, mtype: str, sender: Client, **details: Any) -> None:
-        self._latest = self._latest | {mtype: Event(next(self._serials), mtype, sender.name, details)}
+        # One click in Aladin sends three messages, which arrive side by side.
+        with self._recording:
+            self._latest = self._latest | {mtype: Event(next(self._serials), mtype, sender.name, details)}
 
     def _on_rows(self, mtype: str, sender: Client, params: Params, rows: Any) -> None:
         link = self._links.of_table(params.get("table-id"))

@@ -21,6 +21,7 @@ from vo_qsel.samp.parcels import field_of, label
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.selection.designations import designation
 from vo_qsel.selection.finding import by_name
+from vo_qsel.selection.followup import latest_results
 from vo_qsel.selection.visibility import SITES
 from vo_qsel.service import pages_source
 from vo_qsel.service.access import is_operator
@@ -121,16 +122,23 @@ def _other_cuts_in_adql(cuts: Cuts) -> list[str]:
 def _listing(view: RunView, query: Query, rows: np.ndarray, page: int) -> dict[str, Any]:
     n_pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
     page = min(max(page, 0), n_pages - 1)
+    shown = view.table.take(rows[page * PAGE_ROWS :][:PAGE_ROWS])
     return {
         "view": view,
         "query": query,
         "figures": view.figures(query.min_p),
-        "rows": view.table.take(rows[page * PAGE_ROWS :][:PAGE_ROWS]).to_pylist(),
+        "rows": shown.to_pylist(),
+        "results": _followed_up(view, shown),
         "n_rows": len(rows),
         "first_row": page * PAGE_ROWS,
         "page": page,
         "n_pages": n_pages,
     }
+
+
+def _followed_up(view: RunView, sources: pa.Table) -> list[dict[str, Any]]:
+    """What the telescope found for each source. It is read afresh, as results are loaded after the run."""
+    return latest_results(current_service().store, view.run, sources).to_pylist()
 
 
 @blueprint.post("/page/<name>/rows")
@@ -191,6 +199,7 @@ def source(name: str, row_id: int) -> Response:
         "vo_qsel/source.html",
         view=view,
         source=values,
+        result=_followed_up(view, row)[0],
         designation=has_position and designation(ra_deg, dec_deg),
         position=has_position and f"{format_ra(ra_deg)} {format_dec(dec_deg)}",
         links=pages_source.sky_links(ra_deg, dec_deg) if has_position else {},

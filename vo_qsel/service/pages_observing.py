@@ -1,5 +1,6 @@
 """From a run's page to the telescope: the forecast, the target list and the report."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,7 +75,8 @@ def _attached(text: str, media_type: str, filename: str) -> Response:
 @blueprint.get("/forecast")
 def forecast(name: str) -> Response:
     chosen = _targets(name)
-    return jsonify(forecast=chosen.forecast, notes=chosen.notes)
+    without_options = [re.sub(r" \(--.*?\)", "", note) for note in chosen.notes]  # Those of the command line.
+    return jsonify(forecast=chosen.forecast, notes=without_options)
 
 
 @blueprint.get("/targets.<ending>")
