@@ -73,7 +73,8 @@ def from_a_file(path: Path, radius_deg: float) -> None:
     counts = []
 
     def ours() -> None:
-        counts.append(len(open_catalog("sdss", str(path)).fetch(Cone(150, 0, radius_deg))))
+        cone = Cone(150, 0, radius_deg)  # As `select` opens a catalogue: for one region, with its margin.
+        counts.append(len(open_catalog("sdss", str(path), near=cone.index_ranges(0.1)).fetch(cone)))
 
     def peer() -> None:
         table = Table.read(path)

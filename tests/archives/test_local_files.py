@@ -5,6 +5,8 @@ import pyarrow as pa
 import pytest
 from astropy.io import fits
 from astropy.table import Table
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.archives.native_tables import made_up, native_tables, scattered
 from vo_qsel.archives.catalogs import open_catalog, overrides_for
@@ -12,6 +14,7 @@ from vo_qsel.archives.recognise import recognise
 from vo_qsel.errors import InputError
 from vo_qsel.sky.regions import AllSky, Box, Cone, Patches
 from vo_qsel.sky.tiles import Tile, tiles
+from vo_qsel.store.spool import keyed
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
@@ -65,6 +68,23 @@ def test_a_region_gives_all_its_rows_once_and_few_others(saved, region, margin_d
     assert (inside_ids := set(inside["gaia_id"].to_pylist())) <= set(ids)
     assert len(ids) <= 2 * len(inside) if isinstance(region, Tile) else set(ids) == inside_ids
     assert catalog.count(region) == pytest.approx(len(catalog.fetch(region)), rel=0.5, abs=100)
+
+
+def test_a_file_opened_for_one_region_gives_the_same_rows_there(saved):
+    ra, dec = scattered(0, 0, 4, 5000)
+    path, cone = saved(made_up("gaia", np.append(ra, np.nan), np.append(dec, 0))), Cone(0, 0, 1)
+    whole, part = open_catalog("gaia", path), open_catalog("gaia", path, near=cone.index_ranges(0.2))
+    assert part.fetch(cone, 720) == whole.fetch(cone, 720)
+    assert part.provenance() == whole.provenance()
+    assert part.count(cone) == pytest.approx(len(whole.fetch(cone)), rel=0.2)
+    assert len(open_catalog("gaia", path, near=Cone(90, 0, 1).index_ranges()).fetch(Cone(90, 0, 1))) == 0
+
+
+@given(st.lists(st.integers(-(2**62), 2**62) | st.integers(0, 9)))
+def test_rows_are_put_in_order_of_any_keys_and_ties_keep_theirs(keys):
+    keys = np.array(keys, np.int64)
+    rows = keyed(pa.table({"row": np.arange(len(keys))}), keys)
+    assert rows["row"].to_pylist() == np.argsort(keys, kind="stable").tolist()
 
 
 def test_rows_without_a_position_are_counted_and_reported(saved):

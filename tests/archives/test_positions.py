@@ -27,7 +27,8 @@ def astrometry(table):
 @pytest.mark.parametrize(
     ("text", "degrees"),
     [("-00:01:30", -0.025), ("−00 01 30", -0.025), ("12 34 56.7", 12.5824167), ("+12d34m56.7s", 12.5824167),
-     ("12°34′56.7″", 12.5824167), ("- 0 01.5", -0.025), (" -1.5 ", -1.5), ("1e1", 10)],
+     ("12°34′56.7″", 12.5824167), ("- 0 01.5", -0.025), (" -1.5 ", -1.5), ("-1.5°", -1.5),
+     ("1e1", 10)],
 )  # fmt: skip
 def test_a_declination_keeps_its_sign_and_all_its_parts(text, degrees):
     assert parse_dec(text) == pytest.approx(degrees)

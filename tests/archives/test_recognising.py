@@ -227,7 +227,7 @@ def test_no_rows_give_the_same_columns_as_some():
 
 
 def test_cells_that_are_no_numbers_are_missing_and_reported():
-    sources, _, notes = recognise(pa.table({"Jmag": ["15.5", "<16.2", " ", "−1.5"]}))
+    sources, _, notes = recognise(pa.table({"Jmag": ["15.5 mag", "<16.2", " ", "−1.5"]}))
     assert sources["j_mag"].to_pylist() == [15.5, None, None, -1.5]
     assert notes == ["'Jmag' has cells that are not numbers (1), such as '<16.2'."]
     notes = recognise(pa.table({"ra": ["12:00:00", "180"], "dec": ["-0.5", "(0.5)"]})).notes

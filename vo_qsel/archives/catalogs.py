@@ -10,6 +10,7 @@ from vo_qsel.archives.local import LocalCatalog
 from vo_qsel.archives.recognise import expanded, recognise
 from vo_qsel.archives.surveys import Survey, load_declared, survey_named
 from vo_qsel.progress import Progress, silent
+from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
 from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES
 
@@ -59,6 +60,7 @@ def open_catalog(
     offline: bool = False,
     overrides: Mapping[str, str] = {},
     not_null: str = "",
+    near: Ranges | None = None,
     progress: Progress = silent,
 ) -> Catalog:
     """Open a survey. Nothing is asked of the network until the first fetch.
@@ -74,11 +76,13 @@ def open_catalog(
         Every ``--column`` of the run: those that concern this survey are applied.
     not_null
         A column of ours. A service need not send the rows that have no value in it.
+    near
+        Cells that hold every region that will be fetched, with its margin. A file's other rows need no sorting.
     """
     survey = survey_named(survey) if isinstance(survey, str) else survey
     overrides = overrides_for(survey, overrides)
     if location and not is_service(survey, str(location)):
-        return LocalCatalog(survey, Path(location).expanduser(), overrides, progress)
+        return LocalCatalog(survey, Path(location).expanduser(), overrides, near, progress)
     from vo_qsel.archives.remote import RemoteCatalog
 
     return RemoteCatalog(survey, location, offline=offline, overrides=overrides, not_null=not_null)

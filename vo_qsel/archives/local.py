@@ -13,6 +13,7 @@ from vo_qsel.archives.surveys import Survey
 from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.settings import home_folder
+from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
 from vo_qsel.sky.tiles import Tile
 from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
@@ -29,7 +30,12 @@ class LocalCatalog:
     is_local = True
 
     def __init__(
-        self, survey: Survey, path: Path, overrides: Mapping[str, str], progress: Progress = silent
+        self,
+        survey: Survey,
+        path: Path,
+        overrides: Mapping[str, str],
+        near: Ranges | None,
+        progress: Progress,
     ) -> None:
         self._files = files = TableFiles(path)
         self.simulated = "simulated" in TableInfo.of(files.schema).provenance
@@ -38,7 +44,7 @@ class LocalCatalog:
             position = (picks["ra"].name, picks["dec"].name)
             copy = home_folder() / "cache" / "sorted" / copy_name(files, survey, picks)
             placing = partial(_declared, picks, survey)
-            self._table = SkyTable(files, picked_names(picks), position, placing, copy, progress)
+            self._table = SkyTable(files, picked_names(picks), position, placing, copy, progress, near)
         except InputError as error:
             raise InputError(
                 f"{path}, given as {survey.label}: {_scoped_advice(str(error), survey)}"

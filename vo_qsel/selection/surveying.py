@@ -10,6 +10,7 @@ from vo_qsel.models.interface import Model
 from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.counterparts import Counterparts
 from vo_qsel.selection.recipe import Recipe
+from vo_qsel.sky.identify import margin_arcsec
 
 PRIMARY_SURVEY = "sdss"
 DEFAULT_SURVEYS = (PRIMARY_SURVEY, "2mass")
@@ -53,5 +54,9 @@ def open_survey(survey: Survey, recipe: Recipe, progress: Progress = silent) -> 
     location = locations(recipe).get(survey.name)
     # Beside a user's table, a bare --column is about that table.
     overrides = {key: name for key, name in recipe.columns.items() if recipe.region is not None or "." in key}
-    catalog = open_catalog(survey, location, offline=recipe.offline, overrides=overrides, progress=progress)
+    widest_margin_deg = margin_arcsec(survey.match_radius_arcsec, survey.reach_arcmin, moving=True) / 3600
+    near = None if recipe.region is None else recipe.region.index_ranges(widest_margin_deg)
+    catalog = open_catalog(
+        survey, location, offline=recipe.offline, overrides=overrides, near=near, progress=progress
+    )
     return Counterparts(survey, catalog, is_whole=not (catalog.is_local or urlsplit(location or "").netloc))

@@ -33,6 +33,7 @@ from vo_qsel.store.spool import (
     keyed,
     keys_of,
     marks_of,
+    taken,
     within,
 )
 from vo_qsel.tables.folders import TableFile, TableFiles
@@ -78,6 +79,8 @@ class SkyTable:
         The columns that it takes RA and Dec from.
     copy_folder
         Where a sorted copy goes, if one is needed. What is there already must be of these very rows.
+    near
+        All that will be asked for lies in these cells. A small table then sorts, and gives, no rows beyond them.
     """
 
     def __init__(
@@ -88,15 +91,16 @@ class SkyTable:
         placing: Placing,
         copy_folder: Path,
         progress: Progress = silent,
+        near: Ranges | None = None,
     ) -> None:
-        self.files, self._columns, self._placing = files, columns, placing
+        self.files, self._columns, self._placing, self._near = files, columns, placing, near
         self.copied_bytes = 0
         self._blocks: Sequence[SavedPiece | _Partition | _Whole]
         if self._can_stay_in_place(position):
             firsts = accumulate((file.n_rows for file in files.files), initial=0)
             self._blocks = [_Partition(*pair) for pair in zip(files.files, firsts, strict=False)]
         elif files.is_small:
-            self._blocks = [_Whole(files.n_rows, marks_of(keys_of(self._whole[1])))]
+            self._blocks = [_Whole(len(self._whole[1]), marks_of(keys_of(self._whole[1])))]
         else:
             self._blocks = saved = self._sorted_copy(copy_folder, progress)
             self.copied_bytes = sum(piece.n_bytes for piece in saved)
@@ -128,7 +132,10 @@ class SkyTable:
     def _whole(self) -> tuple[pa.Table, pa.Table]:
         """A small table as it is, and its row numbers in sky order. A cone then copies only its own rows."""
         rows, keys = self._numbered(self.files.read(self._columns), 0)
-        return rows.combine_chunks(), keyed(rows.select([ROW]), keys)
+        kept = np.arange(len(keys))
+        if self._near is not None:
+            kept = np.flatnonzero(ranges.holds(self._near, keys) | (keys < 0))
+        return rows.combine_chunks(), keyed(pa.table({ROW: kept}), keys[kept])
 
     def _gathered(self, parts: list[pa.Table]) -> pa.Table:
         """Parts of blocks as one table, with every column."""
@@ -136,7 +143,7 @@ class SkyTable:
             return self.no_rows
         found = pa.concat_tables(parts)
         if isinstance(self._blocks[0], _Whole):
-            return self._whole[0].take(found[ROW]).append_column(KEY, found[KEY])
+            return taken(self._whole[0], found[ROW]).append_column(KEY, found[KEY])
         return found
 
     @cached_property

@@ -60,19 +60,28 @@ def keyed(rows: pa.Table, keys: Integers) -> pa.Table:
     rows = rows.append_column(KEY, pa.array(keys, pa.int64()))
     if (keys[1:] >= keys[:-1]).all():
         return rows.combine_chunks()
-    order = pa.array(_stable_order(keys))
-    return pa.Table.from_arrays(
-        list(in_threads(lambda column: column.take(order), rows.columns)), schema=rows.schema
-    )
+    return taken(rows, pa.array(_stable_order(keys)))
+
+
+def taken(rows: pa.Table, numbers: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """``rows.take(numbers)``, with the columns shared among the free cores."""
+    columns = in_threads(lambda column: column.take(numbers), rows.columns)
+    return pa.Table.from_arrays(list(columns), schema=rows.schema)
 
 
 def _stable_order(keys: Integers) -> Integers:
-    """NumPy's quick sort is several times faster than its stable one, and ties are few."""
-    order = np.argsort(keys)
-    is_tie = np.diff(keys[order]) == 0
-    tied = np.flatnonzero(np.append(is_tie, False) | np.append(False, is_tie))
-    order[tied] = order[tied][np.lexsort((order[tied], keys[order[tied]]))]
-    return order
+    """Sorting values is quicker than argsort, so each row's number rides in the low bits of its key."""
+    row_bits = len(keys).bit_length()
+    low, high = int(keys.min()), int(keys.max())
+    shift = max((high - low).bit_length() + row_bits - 62, 0)
+    packed = keys >> shift
+    packed -= low >> shift
+    packed <<= row_bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    order = packed & ((1 << row_bits) - 1)
+    # Only keys that differ in the bits shifted out may be out of order, and a stable sort mends so few quickly.
+    return order[np.argsort(keys[order], kind="stable")] if shift else order
 
 
 def merge(parts: Sequence[pa.Table]) -> pa.Table:

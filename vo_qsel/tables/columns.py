@@ -16,6 +16,7 @@ from vo_qsel.tables.buffers import is_ascii
 from vo_qsel.tables.metadata import ColumnInfo
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_UNIT_IN_CELL = r"\s*(mag|deg|°)$"
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _SAMPLE_ROWS = 1000
 _LISTED_COLUMNS = 60
@@ -164,6 +165,8 @@ def as_floats(column: pa.ChunkedArray, dtype: DTypeLike = np.float64) -> NDArray
         if not all(map(is_ascii, text.chunks)):
             text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
         column = only_matching(text, _NUMBER)
+        if column.null_count > text.null_count:
+            column = only_matching(pc.replace_substring_regex(text, _UNIT_IN_CELL, ""), _NUMBER)
     return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
 
 
