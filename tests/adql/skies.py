@@ -50,7 +50,8 @@ def add_run(store, name, ra, dec):
         for row, old in enumerate(np.argsort(index).tolist())
     ]
     table = pa.Table.from_pylist(rows, schema).append_column(SKY_INDEX, pa.array(np.sort(index)))
-    summary = Summary({}, "a test", None, "sky", "0", {}, {}, len(rows), 0.0, simulated=True)
+    recipe = {"table": None, "prior": None, "model": "sky", "catalogs": {}}
+    summary = Summary(recipe, "a test", None, "sky", "0", {}, {}, len(rows), 0.0, simulated=True)
     with store.draft() as draft:
         write_part(table, draft / LISTING_FILE)
         stored = StoredTable("runs", name, schema, (draft / LISTING_FILE,), len(rows), ("ra", "dec"))

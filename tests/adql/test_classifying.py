@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from vo_qsel.adql import scoring
 from vo_qsel.models.registry import load_model
 from vo_qsel.selection.classify import Classification
 
@@ -41,6 +42,31 @@ def test_observed_magnitudes_with_a_position(engine, photometry):
     assert found == _classified(photometry, {"psf_{band}": "{band}"})
     assert (found["p_qso"][0], found["qsel_flags"][0]) == (None, "no_photometry")
     assert min(filter(None, found["p_qso"])) < 0.01 < 0.9 < max(filter(None, found["p_qso"]))
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        "TAP_UPLOAD.t WHERE MOD(id, 50) = 1 AND",
+        "TAP_UPLOAD.t JOIN (SELECT id AS one, ra AS x, dec AS y FROM TAP_UPLOAD.t WHERE MOD(id, 50) = 1) AS few"
+        " ON DISTANCE(ra, dec, x, y) < 1e-6 WHERE",
+        "(SELECT * FROM TAP_UPLOAD.t WHERE MOD(id, 50) = 1) AS few WHERE",
+    ],
+)
+def test_the_few_rows_that_a_query_keeps_are_scored_together(rows, engine, photometry, monkeypatch, tables):
+    every = _queried(engine, photometry, "u, g, r, i, z")["p_qso"]
+    batch_sizes, scored = [], scoring.scored
+    monkeypatch.setattr(scoring, "scored", lambda args: batch_sizes.append(len(args[0])) or scored(args))
+    found = rows(f"SELECT id FROM {tables} qsel_prob(u, g, r, i, z) > 0.5 ORDER BY id", t=photometry)
+    assert found == [(row,) for row in range(1, len(every), 50) if (every[row] or 0) > 0.5]
+    assert batch_sizes == [100]
+
+
+def test_a_subquery_may_score_the_rows_near_the_outer_one(rows, engine, photometry):
+    every = _queried(engine, photometry, "u, g, r, i, z")["p_qso"]
+    query = """SELECT (SELECT MAX(qsel_prob(u, g, r, i, z)) FROM TAP_UPLOAD.t WHERE id = kind AND ra >= 0)
+        FROM kinds ORDER BY kind"""
+    assert rows(query, t=photometry) == [(every[1],), (every[3],)]
 
 
 def test_dereddened_magnitudes_of_point_sources(engine, photometry):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.adql import generated
 from vo_qsel.adql.functions import FUNCTIONS
-from vo_qsel.adql.parser import CAST_TYPES
+from vo_qsel.adql.tree_builder import CAST_TYPES
 from vo_qsel.errors import LimitError, QueryError
 from vo_qsel.tables.formats import format_named
 from vo_qsel.tables.writing import encode

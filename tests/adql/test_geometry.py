@@ -84,6 +84,33 @@ def test_concave_polygons_either_way_round(engine, positions, ra, dec, size_deg)
         assert _ids(engine.run(query).table()) == np.flatnonzero(inside).tolist()
 
 
+@pytest.mark.parametrize(
+    "polygon",
+    [
+        SQUARE,
+        BAY,
+        "POLYGON(0, 0, 3, 0, 3, 3, 0, 0)",
+        "POLYGON(0, 90, 0, 0, 90, 0)",
+        "POLYGON(0, -1, 170, -1, 85, 80)",
+    ],
+)
+def test_a_typed_polygon_holds_what_a_computed_one_holds_edges_included(rows, polygon):
+    ra, dec = np.meshgrid([*np.arange(-2, 4, 0.5), 90, 180], [*np.arange(-2, 4, 0.5), 90, -9999])
+    grid = pa.table({"ra": ra.ravel(), "dec": dec.ravel()})
+    tests = (f"CONTAINS(POINT(ra, dec), {shape})" for shape in (polygon, f"COALESCE({polygon})"))
+    found = rows(f"SELECT DISTINCT {', '.join(tests)} FROM TAP_UPLOAD.t", t=grid)
+    assert set(found) == {(0, 0), (1, 1), (None, None)}
+
+
+def test_a_large_region_is_left_to_duckdb_with_the_same_rows(engine, positions, monkeypatch):
+    monkeypatch.setattr("vo_qsel.adql.session._MOST_WHOLE_ROWS", -1)
+    centres = [(ra, dec) for ra in range(0, 360, 45) for dec in (-89, -30, 0, 41)]
+    near = [positions.separation(coordinates(*centre)).deg < 3 for centre in centres]
+    tests = " OR ".join(f"DISTANCE(ra, dec, {ra}, {dec}) < 3" for ra, dec in centres)
+    found = engine.run(f"SELECT id FROM sky WHERE {tests}").table()
+    assert _ids(found) == np.flatnonzero(np.any(near, axis=0)).tolist()
+
+
 @pytest.mark.parametrize(("ra", "dec"), AWKWARD_CENTRES)
 def test_a_box_has_the_same_size_at_any_declination(engine, positions, ra, dec):
     half_sides = np.tan(np.radians([0.4, 0.1]))
@@ -155,6 +182,9 @@ def test_healpix_index(engine, positions, order):
     [
         ("1 = CONTAINS(POINT(ra, dec), CIRCLE(10, 20, 1/3600))", r"Write 1\./3600"),
         ("2/60 > DISTANCE(ra, dec, 10, 20)", r"Write 2\./60"),
+        ("DISTANCE(ra, dec, 10, 20) BETWEEN 0 AND 5 * (1/3600)", r"Write 1\./3600"),
+        ("1 = CONTAINS(POINT(ra, dec), BOX(10, 20, 90/60, 120/60))", r"90/60 is 1, .* Write 90\./60"),
+        ("DISTANCE(ra, dec, 10, 20) < CAST(err AS INTEGER)/3600", "divides one integer by another"),
         ("DISTANCE(lon, dec, 10, 20) < 1", r"IN_UNIT\(lon, 'deg'\)"),
         ("DISTANCE(ra, dec, 10, 20) < err", "err is in arcsec"),
     ],

@@ -41,6 +41,12 @@ BIG = 1237652943176138869
         ("POWER(2, 10)", 1024.0),
         ("PI()", math.pi),
         *((undefined, None) for undefined in ("1/0", "1./0", "MOD(1, 0)", "SQRT(-1)", "LOG(0)", "ACOS(2)")),
+        *(
+            (undefined, None)
+            for undefined in ("1 / (1./0)", "ATAN(1./0)", "EXP(LOG(0))", "POWER(SQRT(-1), 0)")
+        ),
+        ("CAST(12345678901234567891 AS VARCHAR)", "12345678901234567891"),
+        ("CAST(2.7 AS INTEGER)", 3),
         ("COALESCE(SQRT(-1), NULL, 7)", 7.0),
         ("CASE WHEN SQRT(-mag) > 5 THEN 'wrong' WHEN LOG(-1) IS NULL THEN 'null' END", "null"),
         ("CASE kind WHEN 2 THEN 'two' WHEN 1 THEN 'one' ELSE 'other' END", "one"),
@@ -71,6 +77,7 @@ def test_expression(rows, expression, expected):
         (f"id = {BIG}", [BIG]),
         (f"id = {BIG - 1}", []),
         (f"id = '{BIG}'", [BIG]),
+        (f"id IN ({BIG + 1}, 2.0)", [2]),
         ("id < 99999999999999999999 AND id > 3", [4, BIG]),
         ("mag != 12", [1, 4, BIG]),
         ("NOT mag BETWEEN 11 AND 19", [1, 4]),
@@ -105,7 +112,7 @@ def test_condition(rows, condition, ids):
     [
         ("select TOP 2 ID from CATALOGS.Stars order by MAG desc;", [(4,), (BIG,)]),
         ("SELECT TOP 2 id FROM stars ORDER BY id OFFSET 1", [(2,), (3,)]),
-        ("SELECT TOP 0 id FROM stars", []),
+        ("\ufeffSELECT\u00a0TOP 0 id\u200b FROM stars", []),
         ("SELECT TOP 1 -id AS id FROM stars ORDER BY id", [(-BIG,)]),
         ("SELECT TOP 1 id FROM stars ORDER BY SQRT(pmra) DESC", [(1,)]),
         ("SELECT DISTINCT kind FROM stars ORDER BY 1", [(1,), (2,), (None,)]),

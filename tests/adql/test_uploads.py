@@ -63,6 +63,21 @@ def test_ids_in_text_join_with_integers_exactly(rows):
     assert rows("SELECT name FROM TAP_UPLOAD.t JOIN stars USING (id)", t=upload) == [("Elm_5%",)]
 
 
+@pytest.mark.parametrize(
+    "tables", ["TAP_UPLOAD.t JOIN stars USING (id)", "stars WHERE id IN (SELECT id FROM TAP_UPLOAD.t)"]
+)
+def test_ids_that_a_spreadsheet_has_rounded_are_refused(rows, tables):
+    assert rows(f"SELECT name FROM {tables}", t=pa.table({"id": [1.0, 2.5]})) == [("Ash",)]
+    with pytest.raises(QueryError, match="id is a real number too large to hold every digit of an id"):
+        rows(f"SELECT name FROM {tables}", t=pa.table({"id": [1.0, 1237652943176138870.0]}))
+
+
+def test_an_array_with_two_axes_takes_no_index(rows):
+    upload = pa.table({"m": pa.array([[[1.0, 2.0]]], pa.list_(pa.list_(pa.float64(), 2), 1))})
+    with pytest.raises(QueryError, match="m has more than one axis"):
+        rows("SELECT m[1] FROM TAP_UPLOAD.t", t=upload)
+
+
 def test_an_empty_upload_matches_nothing(rows):
     upload = pa.table({"ra": pa.array([], pa.float64()), "dec": pa.array([], pa.float64())})
     query = "SELECT * FROM TAP_UPLOAD.t JOIN sky s ON DISTANCE(t.ra, t.dec, s.ra, s.dec) < t.ra"

@@ -63,6 +63,9 @@ class _Database:
         )
         add_extensions(self.connection, self._check)
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        self.connection.execute(
+            "SET GLOBAL parquet_metadata_cache = true"
+        )  # It counts towards the memory limit.
         tables = str(home / "tables")  # A path is checked both as the pattern that we pass and as it is.
         self.connection.execute("SET allowed_directories = ?", [[tables, glob.escape(tables)]])
         self.connection.execute("SET enable_external_access = false")

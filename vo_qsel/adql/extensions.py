@@ -17,6 +17,7 @@ from vo_qsel.sky import healpix
 from vo_qsel.sky.sphere import Floats, Integers, direction_of, unit_vectors
 
 _SHAPE = "DOUBLE[]"
+_SCORES = "STRUCT(p_qso FLOAT, z_phot FLOAT, qsel_flags VARCHAR)"
 _VECTORS_AT_ONCE = 200_000
 
 
@@ -38,9 +39,8 @@ def add_extensions(connection: duckdb.DuckDBPyConnection, check: Callable[[], No
 
     add("healpix_index", _healpix_index, ["BIGINT", "DOUBLE", "DOUBLE"], "BIGINT")
     add("box_corners", _box_corners, ["DOUBLE"] * 4, _SHAPE)
-    for column, result in (("p_qso", "FLOAT"), ("z_phot", "FLOAT"), ("qsel_flags", "VARCHAR")):
-        for n_arguments in (5, 7):
-            add(f"{column}_of_{n_arguments}", partial(_score, column), ["DOUBLE"] * n_arguments, result)
+    for n_arguments in (5, 7):  # One function for all three scores, so that DuckDB calls it once for them.
+        add(f"scores_of_{n_arguments}", _scores, ["DOUBLE"] * n_arguments, _SCORES)
     for name, function, readers, result in (
         ("polygon_area", polygons.area_deg2, [_polygon], "DOUBLE"),
         ("polygon_centroid", _centroid, [_polygon], _SHAPE),
@@ -65,10 +65,10 @@ def _healpix_index(order: pa.Array, ra: pa.Array, dec: pa.Array) -> pa.Array:
     return pa.array(finest >> 2 * (healpix.MAX_ORDER - orders * is_known), mask=~is_known)
 
 
-def _score(column: str, *args: pa.Array) -> pa.Array:
+def _scores(*args: pa.Array) -> pa.Array:
     from vo_qsel.adql.scoring import scored  # A service that is never asked need not load the model.
 
-    return scored(args)[column].combine_chunks()
+    return scored(args).select(["p_qso", "z_phot", "qsel_flags"]).to_struct_array().combine_chunks()
 
 
 def _lists(numbers: Floats) -> pa.Array:

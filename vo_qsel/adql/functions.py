@@ -44,6 +44,8 @@ class Function(NamedTuple):
 def _real(name: str, sql_name: str, unit: str, args: Arguments, at: Place) -> Value:
     """A function from doubles to a double."""
     values = [as_double(value, name, at) for value in args]
+    if name in ("ATAN", "ATAN2", "EXP", "POWER"):  # These can make a finite number of infinity or NaN.
+        values = list(map(settled, values))
     if name == "SQRT":
         unit = units.product((values[0].info.unit, 0.5))
     elif name == "POWER" and number_in(values[1]) in (-2, -1, 0.5, 1, 2, 3):
@@ -141,8 +143,8 @@ def _healpix_index(args: Arguments, at: Place) -> Value:
 
 def _score(name: str, column: str, args: Arguments, at: Place) -> Value:
     values, field = [settled(as_double(value, name, at)) for value in args], declared_fields()[column]
-    sql = f"{column}_of_{len(values)}({', '.join(value.sql for value in values)})"
-    return Value(sql, kind_of(field.type), name, values, ColumnInfo.of(field))
+    sql = f"(scores_of_{len(values)}({', '.join(value.sql for value in values)})).{column}"
+    return Value(sql, kind_of(field.type), "score", values, ColumnInfo.of(field))
 
 
 FUNCTIONS: dict[str, Function] = {

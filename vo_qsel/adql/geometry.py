@@ -4,7 +4,9 @@ A shape is DALI's array of degrees. While its constructor is in sight, its parts
 """
 
 import math
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +14,24 @@ import numpy as np
 from vo_qsel.adql import polygons
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
 from vo_qsel.adql.operators import arithmetic, check_degrees
-from vo_qsel.adql.spherical_sql import HALF_RADIAN, haversine, is_in_box, is_in_polygon, separation
+from vo_qsel.adql.spherical_sql import (
+    HALF_RADIAN,
+    haversine,
+    is_in_box,
+    is_in_outline,
+    is_in_polygon,
+    separation,
+)
 from vo_qsel.adql.syntax import NOWHERE, Place
 from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
-from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2, direction_of, unit_vectors
+from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2, Floats, direction_of, unit_vectors
 from vo_qsel.tables.metadata import ColumnInfo
 
 ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
+_OTHER_EQUINOX = re.compile(r"(?!J2000(\.0*)?$)[BJ]\d")
 _HUGE = 1e300
+_WIDEST_PROJECTED_DEG = 80
+_NO_AREA_DEG2 = 1e-12
 _DEGREES = ColumnInfo(unit="deg")
 
 
@@ -32,7 +44,8 @@ class Circle(NamedTuple):
 
 
 def check_frame(name: str, at: Place) -> None:
-    if name.strip() and name.split()[0].upper() not in ICRS_NAMES:
+    frame, *details = name.upper().split() or ["ICRS"]
+    if frame not in ICRS_NAMES or any(_OTHER_EQUINOX.match(word) for word in details):
         raise at.fault(
             f"Positions here are ICRS, and none is converted from {name!r}. Give ICRS coordinates or, "
             "if both shapes are in that system already, leave it out."
@@ -63,6 +76,8 @@ def position(args: Sequence[Value], user: str, at: Place) -> Circle:
     """From a point, or from two numbers."""
     if len(args) == 1:
         return parts(require(args[0], [Kind.POINT], user, at))
+    if [value.info.ucd.split(";")[0] for value in args] == ["pos.eq.dec", "pos.eq.ra"]:
+        raise at.fault(f"{user} takes right ascension first. Swap {args[0].name} and {args[1].name}.")
     ra = _angle(args[0], "right ascension", -_HUGE, _HUGE, user, at)
     return Circle(ra, _angle(args[1], "declination", -90, 90, user, at))
 
@@ -95,7 +110,24 @@ def polygon(args: Sequence[Value], at: Place) -> Value:
     if len(args) > step * MAX_POLYGON_VERTICES:
         raise at.fault(f"A POLYGON may have up to {MAX_POLYGON_VERTICES} vertices. Split it in parts.")
     vertices = [position(args[start : start + step], "POLYGON", at) for start in range(0, len(args), step)]
-    return _shape(Kind.POLYGON, [number for vertex in vertices for number in vertex[:2]])
+    shape = _shape(Kind.POLYGON, [number for vertex in vertices for number in vertex[:2]])
+    if (fixed := _fixed_vertices(shape)) is not None:
+        if polygons.edges_cross(fixed, fixed)[0]:
+            raise at.fault("The sides of this POLYGON cross. List its vertices in order around the outline.")
+        if polygons.area_deg2(fixed)[0] < _NO_AREA_DEG2:
+            raise at.fault(
+                "This POLYGON has no area: each side is a great circle that takes the short way, and RA 360 is RA 0. "
+                "For a strip of sky, write dec BETWEEN a AND b."
+            )
+    return shape
+
+
+def _fixed_vertices(shape: Value) -> Floats | None:
+    """A polygon typed as numbers, in the form that `polygons` takes."""
+    if shape.op != "shape" or any(number.op != "literal" for number in shape.args):
+        return None
+    degrees = np.array([[number.constant for number in shape.args]])
+    return unit_vectors(degrees[:, ::2], degrees[:, 1::2])
 
 
 def region(_: Sequence[Value], at: Place) -> Value:
@@ -129,10 +161,7 @@ def _bounds(shape: Value) -> Circle:
         return Circle(
             ra, dec, arithmetic("/", [arithmetic("+", [width, height], NOWHERE), literal(2.0)], NOWHERE)
         )
-    if shape.op == "shape" and all(number.op == "literal" for number in shape.args):
-        vertices = unit_vectors(
-            *np.reshape([number.constant for number in shape.args], (1, -1, 2)).T
-        ).swapaxes(0, 1)
+    if (vertices := _fixed_vertices(shape)) is not None:
         ra_deg, dec_deg = direction_of(vertices.sum(axis=1))
         reach_deg = polygons.reach_deg(vertices, unit_vectors(ra_deg, dec_deg))
         return Circle(*(literal(float(angle[0])) for angle in (ra_deg, dec_deg, reach_deg)))
@@ -169,17 +198,25 @@ def _within(one: Circle, other: Circle, reach: Value) -> str:
 
 def _polygon_test(function: str, polygon_shape: Value, other: Value) -> str:
     if other.kind is Kind.POINT:
-        ra, dec, _ = parts(other)
-        sql = is_in_polygon(ra.sql, dec.sql, polygon_shape.sql)
+        sql = once([*parts(other)[:2]], partial(_point_test, polygon_shape))
     else:
         sql = _call(function, Kind.BOOLEAN, [polygon_shape, other]).sql
-    if other.kind is Kind.POLYGON or any(
-        part.op != "literal" for part in polygon_shape.args or [polygon_shape]
-    ):
+    is_fixed = all(part.op == "literal" for part in polygon_shape.args or [polygon_shape])
+    if other.kind is Kind.POLYGON or not is_fixed:
         return sql
-    # Around a fixed polygon, a circle settles most rows quickly.
+    # A circle around the polygon settles most rows quickly. After a mere AND, DuckDB might try either test first.
     bounds, centre = parts(polygon_shape), parts(other)
-    return f"({_within(bounds, centre, radius_sum(bounds, centre))} AND {sql})"
+    is_near = _within(bounds, centre, radius_sum(bounds, centre))
+    return f"(CASE WHEN NOT {is_near} THEN FALSE WHEN {is_near} THEN {sql} END)"
+
+
+def _point_test(polygon_shape: Value, ra: str, dec: str) -> str:
+    if (vertices := _fixed_vertices(polygon_shape)) is not None:
+        centre_ra, centre_dec, reach = _bounds(polygon_shape)
+        if reach and reach.constant < _WIDEST_PROJECTED_DEG:
+            outline = polygons.projected(vertices, centre_ra.constant, centre_dec.constant)[0].tolist()
+            return is_in_outline(ra, dec, centre_ra.sql, centre_dec.sql, outline)
+    return is_in_polygon(ra, dec, polygon_shape.sql)
 
 
 def _flag(sql: str, shapes: Sequence[Value]) -> Value:

@@ -9,7 +9,7 @@ from vo_qsel.adql.functions import FUNCTIONS
 from vo_qsel.adql.operators import arithmetic, case, comparison
 from vo_qsel.adql.scopes import Source
 from vo_qsel.adql.syntax import NOWHERE
-from vo_qsel.adql.values import Value, literal, number_in
+from vo_qsel.adql.values import Value, bare, literal, number_in
 from vo_qsel.store.records import StoredTable
 
 
@@ -35,13 +35,6 @@ class Nearness(NamedTuple):
 
 def sources_of(value: Value) -> set[Source]:
     return {part.source for part in value.walk() if part.source}
-
-
-def bare(value: Value) -> Value:
-    """Without the casts and range checks, which change no number."""
-    while value.op == "widened":
-        value = value.args[0]
-    return value
 
 
 def indexed_source(position: Position, among: Sequence[Source]) -> Source | None:

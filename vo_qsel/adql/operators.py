@@ -16,6 +16,7 @@ from vo_qsel.adql.values import (
     Kind,
     Value,
     as_kind,
+    bare,
     common_kind,
     comparable,
     kind_of,
@@ -62,7 +63,8 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
     info = ColumnInfo(unit=_unit_after(op, left, right))
     kind = common_kind([left, right], op, at)
     kind = Kind.LONG if kind in INTEGERS else kind
-    left, right = as_kind(left, kind), as_kind(right, kind)
+    # Dividing by infinity would give 0, and so hide an earlier division by zero.
+    left, right = as_kind(left, kind), as_kind(settled(right) if op in "/%" else right, kind)
     if kind is Kind.DOUBLE and op in _SUMS and number_in(left) is not None and number_in(right):
         answer = _SUMS[op](left.constant, right.constant)  # So that the planner sees 1./3600 as a number.
         if math.isfinite(answer):
@@ -99,12 +101,18 @@ def check_degrees(angle: Value, at: Place) -> None:
         raise at.fault(
             f"{angle.name} is in {angle.info.unit}, but geometry takes degrees. Write IN_UNIT({angle.name}, 'deg')."
         )
-    if angle.op == "/" and angle.kind in INTEGERS:
-        top, bottom = (number_in(part.args[0] if part.op == "widened" else part) for part in angle.args)
-        if top and bottom and abs(top) < abs(bottom):
-            raise at.fault(
-                f"{top:g}/{bottom:g} is 0, as integers are divided whole. Write {top:g}./{bottom:g}."
-            )
+    for part in angle.walk(lambda each: each.op not in (*_SUMS, "widened", "negative")):
+        if part.op == "/" and part.kind in INTEGERS:
+            top, bottom = (number_in(bare(each)) for each in part.args)
+            if top is None or not bottom:
+                raise at.fault(
+                    "This angle divides one integer by another, which drops the fraction. "
+                    "Make one a real number, as in radius / 3600.0."
+                )
+            if top % bottom:
+                raise at.fault(
+                    f"{top}/{bottom} is {int(top / bottom)}, as integers are divided whole. Write {top}./{bottom}."
+                )
 
 
 def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
@@ -121,6 +129,9 @@ def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
 
 
 def between(args: Sequence[Value], at: Place) -> Value:
+    if args[0].op == "distance":
+        for limit in args[1:]:
+            check_degrees(limit, at)
     args = comparable(args, "BETWEEN", at)
     sql = once(args, lambda value, low, high: f"({value} BETWEEN {low} AND {high})")
     return Value(sql, Kind.BOOLEAN, "between", args)
@@ -196,6 +207,8 @@ def element(array: Value, index: Value, at: Place) -> Value:
     if array.field is None or not hasattr(array.field.type, "value_type") or array.kind is Kind.TEXT:
         raise at.fault(f"{array.name} is not an array column, so it takes no index.")
     kind = kind_of(array.field.type.value_type)
+    if kind is Kind.ARRAY:
+        raise at.fault(f"{array.name} has more than one axis, so it takes no index. Select it whole.")
     sql = once([array, index], lambda a, i: f"(CASE WHEN {i} > 0 THEN {a}[{i}] END)")
     info = replace(array.info, xtype="")
     return Value(sql, kind, "element", [array, index], info, array.name, may_be_nan=kind in REALS)
@@ -204,7 +217,9 @@ def element(array: Value, index: Value, at: Place) -> Value:
 def cast(value: Value, target: str, length: int | None, at: Place) -> Value:
     kind = _CAST_KINDS.get(target) or Kind[target]
     value = settled(value)
-    if value.kind in (kind, Kind.NULL):
+    if kind is Kind.TEXT and type(value.constant) is int:  # An id may have more digits than any number keeps.
+        sql = literal(str(value.constant)).sql
+    elif value.kind in (kind, Kind.NULL):
         sql = as_kind(value, kind).sql
     elif kind is Kind.TEXT and value.kind in (*SHAPES, Kind.ARRAY):
         sql = f"array_to_string({value.sql}, ' ')"

@@ -1,32 +1,19 @@
 """From ADQL text to a syntax tree, with every check that needs no knowledge of the tables."""
 
-import math
 import re
+import unicodedata
 from collections.abc import Callable, Container, Mapping
 from functools import cache
-from typing import Any
 
-from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
 from vo_qsel.adql import syntax
 from vo_qsel.adql.limits import QueryLimits
 from vo_qsel.adql.names import RESERVED, suggestion
-from vo_qsel.adql.syntax import Expression, Name, Place
+from vo_qsel.adql.syntax import Expression, Place
+from vo_qsel.adql.tree_builder import TreeBuilder, place_of
 from vo_qsel.errors import LimitError, QueryError
 
-CAST_TYPES = (
-    "SMALLINT", "INTEGER", "BIGINT", "REAL", "DOUBLE PRECISION", "CHAR", "VARCHAR", "TIMESTAMP", "POINT",
-    "CIRCLE", "POLYGON",
-)  # fmt: skip
-_SHAPES = {
-    "POINT": "(ra, dec)",
-    "CIRCLE": "(ra, dec, radius) or (point, radius)",
-    "BOX": "(ra, dec, width, height) or (point, width, height)",
-    "POLYGON": "three or more points, or pairs of ra and dec",
-}
-_NUMBERS_IN = {"POINT": 2, "CIRCLE": 3, "BOX": 4}
-_NOT_CONDITIONS = {"+", "-", "*", "/", "||", "negative", "call", "cast", "frame"}
-_LARGEST_COUNT = 2**61
 _TOKENS_BETWEEN_CHECKS = 2000
 _TERMINAL_WORDS = {
     "$END": "the end of the query",
@@ -36,6 +23,43 @@ _TERMINAL_WORDS = {
     "DECIMAL": "a number",
     "STRING": "a string",
     "COMPARISON": "a comparison",
+}
+_FOREIGN_SIGNS = {
+    "^": "Write POWER(x, y).",
+    "%": "Write MOD(x, y).",
+    "&": "To test the bit that is worth 4096, write MOD(flags / 4096, 2) = 1. To join conditions, write AND.",
+    "|": "To join conditions, write OR. To join strings, write ||.",
+    ":": "To convert a value, write CAST(x AS type). Give angles in decimal degrees.",
+    "#": "A comment starts with --.",
+    "`": "Strings take straight 'single' quotes, and names \"double\" ones.",
+}
+_LOOKALIKES = {
+    **dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-"),
+    **dict.fromkeys(
+        "\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}\N{PRIME}\N{ACUTE ACCENT}", "'"
+    ),
+    **dict.fromkeys("\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}", '"'),
+    **dict.fromkeys("\N{MULTIPLICATION SIGN}\N{ASTERISK OPERATOR}", "*"),
+    "\N{LESS-THAN OR EQUAL TO}": "<=",
+    "\N{GREATER-THAN OR EQUAL TO}": ">=",
+    "\N{NOT EQUAL TO}": "<>",
+}
+"""What a PDF or a word processor puts in place of ADQL's own characters."""
+_SLIPS = {
+    r"(\S+ )?LIMIT\b": "ADQL has no LIMIT: write SELECT TOP n.",
+    r"\* \*": "For a power, write POWER(x, y).",
+    r"= =": "Equality is a single =.",
+    r"/ \*|\S* /\*": "A comment starts with -- and ends with its line.",
+    r", (FROM|WHERE|GROUP|ORDER|\))": "Remove the comma before it.",
+    r"\d+ DISTINCT\b": "DISTINCT comes before TOP.",
+}
+"""Habits from other languages. Each pattern is tried on the last good token, a space, and the text after it."""
+_FOREIGN_FUNCTIONS = {
+    "LN": "LOG, which is the natural logarithm",
+    "IFNULL": "COALESCE",
+    "ISNULL": "COALESCE",
+    **dict.fromkeys(("GREATEST", "LEAST", "NULLIF", "SIGN", "IF"), "CASE WHEN ... THEN ... ELSE ... END"),
+    "CONCAT": "a || b",
 }
 
 
@@ -57,7 +81,7 @@ def parse(
             "Upload a long list as a table, and join with it."
         )
     if bad := re.search("[\0\ud800-\udfff]", text):
-        raise _place_of(text, bad.start()).fault(f"The character {bad[0]!r} cannot be used. Remove it.")
+        raise _place_in(text, bad.start()).fault(f"The character {bad[0]!r} cannot be used. Remove it.")
     state = _parser().parse_interactive(text)
     previous = last = Token("WORD", "", line=1, column=1)
     try:
@@ -85,11 +109,11 @@ def parse(
 @cache
 def _parser() -> Lark:
     return Lark.open_from_package(
-        "vo_qsel.adql", "grammar.lark", parser="lalr", lexer="basic", transformer=_TreeBuilder()
+        "vo_qsel.adql", "grammar.lark", parser="lalr", lexer="basic", transformer=TreeBuilder()
     )
 
 
-def _place_of(text: str, offset: int) -> Place:
+def _place_in(text: str, offset: int) -> Place:
     return Place(text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
 
 
@@ -97,13 +121,16 @@ def _unreadable(text: str, offset: int) -> QueryError:
     first = text[offset]
     if first in "'\"":
         problem = f"The quote {first} is never closed, or the name in it is empty."
+    elif first in _LOOKALIKES:
+        problem = (
+            f"{first} is a typographic {unicodedata.name(first).lower()}, as pasted from a PDF or a word processor. "
+            f"Type {_LOOKALIKES[first]} in its place."
+        )
     elif word := re.match(r"\w[\w.]{0,60}", text[offset : offset + 61]):
         problem = f"{word[0]} is neither a number nor a plain name. Put such a name in double quotes."
     else:
-        problem = (
-            f"{first!r} has no meaning in ADQL. Strings take straight 'single' quotes, names \"double\"."
-        )
-    return _place_of(text, offset).fault(problem)
+        problem = f"{first!r} has no meaning in ADQL. {_FOREIGN_SIGNS.get(first, 'Remove it.')}"
+    return _place_in(text, offset).fault(problem)
 
 
 def _misplaced(text: str, token: Token, previous: Token, accepted: set[str]) -> QueryError:
@@ -114,256 +141,24 @@ def _misplaced(text: str, token: Token, previous: Token, accepted: set[str]) -> 
         words = sorted({_TERMINAL_WORDS.get(name) or patterns[name] for name in accepted})
         expected = words[0] if len(words) == 1 else f"one of: {'  '.join(words)}"
     if token.type == "$END":
-        return _place_of(text, len(text.rstrip())).fault(f"The query ends too soon. Expected {expected}.")
-    hint = ""
-    if "LIMIT" in (token.upper(), previous.upper()):
-        hint = " ADQL has no LIMIT: write SELECT TOP n."
-    elif "WORD" in accepted and token.upper() in RESERVED:
+        return _place_in(text, len(text.rstrip())).fault(f"The query ends too soon. Expected {expected}.")
+    around = f"{previous} {text[token.start_pos :][:20]}".upper()
+    hint = next((f" {advice}" for slip, advice in _SLIPS.items() if re.match(slip, around)), "")
+    if not hint and "WORD" in accepted and token.upper() in RESERVED:
         hint = f' If it is a name, write it in double quotes: "{token}".'
-    return _at(token).fault(f"{token[:60]} cannot stand here. Expected {expected}.{hint}")
+    return place_of(token).fault(f"{token[:60]} cannot stand here. Expected {expected}.{hint}")
 
 
 def _check_call(call: Expression, arities: Mapping[str, Container[int]]) -> None:
     name, count = call.detail, len(call.args)
     if name not in arities:
-        raise call.at.fault(f"There is no function {name}. {suggestion(name, arities, 'functions')}")
+        hint = (
+            f"Write {_FOREIGN_FUNCTIONS[name]}."
+            if name in _FOREIGN_FUNCTIONS
+            else suggestion(name, arities, "functions")
+        )
+        raise call.at.fault(f"There is no function {name}. {hint}")
     if count not in arities[name]:
         allowed = [str(number) for number in range(10) if number in arities[name]]
         takes = f"at least {allowed[0]}" if allowed[-1] == "9" else " or ".join(allowed)
         raise call.at.fault(f"{name} takes {takes} argument{'s' * (takes[-2:].strip() != '1')}, not {count}.")
-
-
-def _is_in_numbers(shape: str, count: int) -> bool:
-    return count >= 6 and count % 2 == 0 if shape == "POLYGON" else count == _NUMBERS_IN[shape]
-
-
-def _shape(name: str, args: list[Expression], at: Place) -> Expression:
-    """A geometry's constructor. Its optional coordinate system becomes a node around it."""
-    frame = None
-    if args and args[0].op == "literal":
-        value = args[0].detail
-        if isinstance(value, str) or (value is None and not _is_in_numbers(name, len(args))):
-            frame, args = args[0], args[1:]
-    if name == "POLYGON":
-        points = args if len(args) >= 3 else []
-    else:
-        points = args[:1] if name != "POINT" and len(args) == _NUMBERS_IN[name] - 1 else []
-    is_in_points = points and all(point.op not in ("literal", "+", "-", "*", "/") for point in points)
-    if not (is_in_points or _is_in_numbers(name, len(args))):
-        raise at.fault(f"{name} takes {_SHAPES[name]}, after an optional coordinate system.")
-    call = Expression("call", args, at, name)
-    return Expression("frame", [call], frame.at, frame.detail) if frame and frame.detail else call
-
-
-def _at(token: Token) -> Place:
-    return Place(token.line or 1, token.column or 1)
-
-
-def _name(token: Token) -> Name:
-    if token.type == "QUOTED_NAME":
-        return Name(token[1:-1].replace('""', '"'), True, _at(token))
-    return Name(str(token), False, _at(token))
-
-
-def _count(token: Token | None) -> int | None:
-    return None if token is None else min(int(token.lstrip("0")[:20] or 0), _LARGEST_COUNT)
-
-
-def _condition(expression: Expression | None) -> Any:
-    if expression and expression.op in _NOT_CONDITIONS and expression.detail != "COALESCE":
-        raise expression.at.fault("A condition is needed here, such as 1 = CONTAINS(...) or mag < 20.")
-    return expression
-
-
-def _negated(expression: Expression, negation: Token | None) -> Expression:
-    return Expression("not", [expression], expression.at) if negation else expression
-
-
-class _TreeBuilder(Transformer):
-    """A method for each rule of the grammar, called as the rule is matched."""
-
-    ctes = items = tables = expressions = order_by = names = cases = type_name = first_name = list
-
-    def start(self, parts: list) -> syntax.Statement:
-        return syntax.Statement(parts[0] or [], parts[1])
-
-    def cte(self, parts: list) -> syntax.CommonTable:
-        return syntax.CommonTable(*parts)
-
-    def query(self, parts: list) -> syntax.Query:
-        body, order_by, offset = parts
-        return syntax.Query(body, order_by or [], _count(offset))
-
-    def no_order(self, _: list) -> list:
-        return []
-
-    def set_operation(self, parts: list) -> syntax.SetOperation:
-        left, word, keeps_repeats, right = parts
-        operator = word.upper() + (" ALL" if keeps_repeats else "")
-        if isinstance(left, syntax.SetOperation) and left.operator == operator:
-            left.operands.append(right)
-            return left
-        return syntax.SetOperation(operator, [left, right], _at(word))
-
-    def select(self, parts: list) -> syntax.Select:
-        word, quantifier, top, items, tables, where, group_by, having = parts
-        is_distinct = bool(quantifier) and quantifier.type == "DISTINCT"
-        return syntax.Select(
-            is_distinct,
-            _count(top),
-            items,
-            tables,
-            _condition(where),
-            group_by or [],
-            _condition(having),
-            _at(word),
-        )
-
-    def item(self, parts: list) -> syntax.Item:
-        return syntax.Item(*parts)
-
-    def star(self, parts: list) -> syntax.Star:
-        return syntax.Star([], _at(parts[0]))
-
-    def table_star(self, parts: list) -> syntax.Star:
-        return syntax.Star(parts[0], parts[0][0].at)
-
-    def sort_key(self, parts: list) -> syntax.SortKey:
-        return syntax.SortKey(parts[0], bool(parts[1]) and parts[1].type == "DESC")
-
-    def named_table(self, parts: list) -> syntax.NamedTable:
-        return syntax.NamedTable(*parts)
-
-    def derived_table(self, parts: list) -> syntax.DerivedTable:
-        return syntax.DerivedTable(*parts)
-
-    def join_on(self, parts: list) -> syntax.Join:
-        left, kind, word, right, condition = parts
-        return syntax.Join((kind or "INNER").upper(), left, right, _at(word), on=_condition(condition))
-
-    def join_using(self, parts: list) -> syntax.Join:
-        left, kind, word, right, names = parts
-        return syntax.Join((kind or "INNER").upper(), left, right, _at(word), using=names)
-
-    def natural_join(self, parts: list) -> syntax.Join:
-        left, kind, word, right = parts
-        return syntax.Join((kind or "INNER").upper(), left, right, _at(word), is_natural=True)
-
-    def cross_join(self, parts: list) -> syntax.Join:
-        return syntax.Join("INNER", parts[0], parts[2], _at(parts[1]))
-
-    def any_of(self, parts: list) -> Expression:
-        return Expression("or", list(map(_condition, parts)), parts[0].at)
-
-    def all_of(self, parts: list) -> Expression:
-        return Expression("and", list(map(_condition, parts)), parts[0].at)
-
-    def prefix(self, parts: list) -> Expression:
-        operator, operand = parts
-        if operator.type == "NOT":
-            return _negated(_condition(operand), operator)
-        if operand.op == "literal" and type(operand.detail) in (int, float):
-            return Expression(
-                "literal", [], _at(operator), -operand.detail if operator == "-" else operand.detail
-            )
-        return Expression("negative", [operand], _at(operator)) if operator == "-" else operand
-
-    def infix(self, parts: list) -> Expression:
-        left, operator, right = parts
-        return Expression("<>" if operator == "!=" else str(operator), [left, right], _at(operator))
-
-    def like(self, parts: list) -> Expression:
-        value, negation, word, pattern = parts
-        return _negated(Expression(word.lower(), [value, pattern], _at(word)), negation)
-
-    def between(self, parts: list) -> Expression:
-        value, negation, word, low, high = parts
-        return _negated(Expression("between", [value, low, high], _at(word)), negation)
-
-    def in_list(self, parts: list) -> Expression:
-        value, negation, word, choices = parts
-        return _negated(Expression("in_list", [value, *choices], _at(word)), negation)
-
-    def in_query(self, parts: list) -> Expression:
-        value, negation, word, query = parts
-        return _negated(Expression("in_query", [value], _at(word), query), negation)
-
-    def is_null(self, parts: list) -> Expression:
-        return _negated(Expression("is_null", [parts[0]], parts[0].at), parts[1])
-
-    def exists(self, parts: list) -> Expression:
-        return Expression("exists", [], _at(parts[0]), parts[1])
-
-    def scalar_query(self, parts: list) -> Expression:
-        body = parts[0]
-        while isinstance(body, syntax.Query):
-            body = body.body
-        return Expression("scalar_query", [], body.at, parts[0])
-
-    def integer(self, parts: list) -> Expression:
-        if len(parts[0]) > 38:
-            return self.decimal(parts)
-        return Expression("literal", [], _at(parts[0]), int(parts[0]))
-
-    def decimal(self, parts: list) -> Expression:
-        if math.isinf(value := float(parts[0])):
-            raise _at(parts[0]).fault(f"{parts[0][:60]} is too large: numbers end at 1.8e308.")
-        return Expression("literal", [], _at(parts[0]), value)
-
-    def string(self, parts: list) -> Expression:
-        return Expression(
-            "literal", [], _at(parts[0]), "".join(part[1:-1].replace("''", "'") for part in parts)
-        )
-
-    def constant(self, parts: list) -> Expression:
-        value = {"NULL": None, "TRUE": True, "FALSE": False}[parts[0].type]
-        return Expression("literal", [], _at(parts[0]), value)
-
-    def column(self, parts: list) -> Expression:
-        return Expression("column", [], parts[0][0].at, parts[0])
-
-    def element(self, parts: list) -> Expression:
-        return Expression("element", [self.column(parts), parts[1]], parts[1].at)
-
-    def call(self, parts: list) -> Expression:
-        word, quantifier, args = parts
-        name, args = word.upper(), args or []
-        if quantifier and name not in ("AVG", "COUNT", "MAX", "MIN", "SUM"):
-            raise _at(quantifier).fault(f"{quantifier} belongs only in AVG, COUNT, MAX, MIN and SUM.")
-        if quantifier and quantifier.type == "DISTINCT":
-            args = [Expression("distinct", [argument], argument.at) for argument in args]
-        return _shape(name, args, _at(word)) if name in _SHAPES else Expression("call", args, _at(word), name)
-
-    def count_rows(self, parts: list) -> Expression:
-        if parts[0].upper() != "COUNT":
-            raise _at(parts[1]).fault(f"Only COUNT takes *. Give {parts[0]} a column.")
-        return Expression("call", [Expression("literal", [], _at(parts[1]), 1)], _at(parts[0]), "COUNT")
-
-    def cast(self, parts: list) -> Expression:
-        word, value, type_words, length = parts
-        target = " ".join(type_words).upper()
-        if target not in CAST_TYPES or (length and not target.endswith("CHAR")):
-            raise _at(type_words[0]).fault(
-                f"CAST cannot make a {target}{f'({length})' if length else ''}. "
-                + suggestion(target, CAST_TYPES, "types")
-            )
-        return Expression("cast", [value], _at(word), (target, _count(length)))
-
-    def case(self, parts: list) -> Expression:
-        word, subject, cases, otherwise = parts
-        otherwise = otherwise or Expression("literal", [], _at(word), None)
-        if subject:
-            return Expression("case_of", [subject, *cases, otherwise], _at(word))
-        return Expression("case", [*cases, otherwise], _at(word))
-
-    def name(self, parts: list) -> Name:
-        name = _name(parts[0])
-        if not name.is_quoted and name.text.upper() in RESERVED:
-            raise name.at.fault(
-                f'{name} is a reserved word. If it is a name, write it in double quotes: "{name}".'
-            )
-        return name
-
-    def path(self, parts: list) -> list[Name]:
-        parts[0].append(_name(parts[1]))  # After a dot, a reserved word can only be a name.
-        return parts[0]

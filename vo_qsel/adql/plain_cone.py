@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vo_qsel.adql import syntax
-from vo_qsel.adql.nearness import bare, indexed_source, nearness_in
+from vo_qsel.adql.nearness import indexed_source, nearness_in
 from vo_qsel.adql.operators import COMPARISONS
 from vo_qsel.adql.scopes import Source
-from vo_qsel.adql.values import Kind, Value, is_read_as_declared, number_in
+from vo_qsel.adql.values import Kind, Value, bare, is_read_as_declared, number_in
 from vo_qsel.sky.regions import Cone
 from vo_qsel.sky.sphere import ROUNDING_DEG
 from vo_qsel.store.records import StoredTable

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.adql.grid import Grid
-from vo_qsel.adql.nearness import Nearness, bare, conjuncts, indexed_source, nearness_in, sources_of
+from vo_qsel.adql.nearness import Nearness, conjuncts, indexed_source, nearness_in, sources_of
+from vo_qsel.adql.operators import logic
 from vo_qsel.adql.scopes import Filter, Joined, Relation, Source, sources_in
 from vo_qsel.adql.session import Session
-from vo_qsel.adql.values import Value, bounded, number_in
+from vo_qsel.adql.values import Value, bare, bounded, number_in, settled
 from vo_qsel.sky import ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Floats, has_position
@@ -39,6 +40,28 @@ def plan_from_clause(relation: Relation, where: Filter | None, session: Session)
     for each, droppable in filters:
         planner.plan_joins(each, droppable, grids)
     return planner.sql(relation, grids)
+
+
+def gathered_for_scoring(
+    relation: Relation, tables: str, where: Filter | None, later: Sequence[Value], session: Session
+) -> tuple[str, Filter | None]:
+    """FROM and WHERE again, with the rows that `qsel_prob` or its like will see put in a table of their own.
+
+    A filter or a join leaves a few rows in each of DuckDB's batches, and the model takes as long to start on a
+    batch as to score a thousand rows. ``later`` holds the expressions of the clauses after WHERE.
+    """
+    tests = list(conjuncts(where.condition)) if where else []
+    scoring, others = ([test for test in tests if _scores(test) is wanted] for wanted in (True, False))
+    is_whole_table = isinstance(relation, Source) and not isinstance(relation.origin, str) and not others
+    if is_whole_table or not (scoring or any(map(_scores, later))):
+        return tables, where
+    first = " AND ".join([*(where.shortcuts if where else []), *(test.sql for test in others), "TRUE"])
+    rows = session.materialise(f"SELECT * FROM {tables} WHERE {first}")
+    return rows, Filter(logic("and", scoring)) if scoring else None
+
+
+def _scores(value: Value) -> bool:
+    return any(part.op == "score" for part in value.walk())
 
 
 def _on_filters(relation: Relation) -> Iterator[tuple[Filter, list[Source]]]:
@@ -187,10 +210,8 @@ class _Planner:
         if not sources:
             return float(np.nan_to_num(abs(self._numbers([value])[0]), posinf=math.inf))
         if (source := _only(sources)) and not source.is_correlated:
-            size = f"abs(CAST({value.sql} AS DOUBLE))"
-            return (
-                self._session.preview(f"max({size})", source, f"WHERE isfinite({size})")[0][0].as_py() or 0.0
-            )
+            largest = f"max(abs(CAST({settled(value).sql} AS DOUBLE)))"
+            return self._session.preview(largest, source)[0][0].as_py() or 0.0
         if value.op in ("+", "-", "coalesce", "ABS", "negative"):
             return sum(map(self._ceiling, value.args))
         if value.op == "case":

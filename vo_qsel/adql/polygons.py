@@ -105,7 +105,7 @@ def lies_in_circle(polygon: Floats, centre: Floats, radius_deg: Floats) -> Mask:
     return (keeps_out & ~_surrounds(polygon, -centre)) | (radius_deg >= 180)
 
 
-def _edges_cross(one: Floats, other: Floats) -> Mask:
+def edges_cross(one: Floats, other: Floats) -> Mask:
     """Whether any two edges pass through each other. Touching is not crossing."""
 
     def sides(edges: Floats, vertices: Floats) -> tuple[Floats, Floats]:
@@ -122,7 +122,7 @@ def _edges_cross(one: Floats, other: Floats) -> Mask:
 
 def meets_polygon(one: Floats, other: Floats) -> Mask:
     return (
-        _edges_cross(one, other)
+        edges_cross(one, other)
         | meets_circle(one[:, None], other, 0).any(axis=1)
         | meets_circle(other[:, None], one, 0).any(axis=1)
     )
@@ -131,7 +131,14 @@ def meets_polygon(one: Floats, other: Floats) -> Mask:
 def holds_polygon(outer: Floats, inner: Floats) -> Mask:
     # An edge that joins two points of the outline may still span a bay: its middle shows that.
     points = np.concatenate([inner, _unit(inner + _ends(inner))], axis=1)
-    return meets_circle(outer[:, None], points, 0).all(axis=1) & ~_edges_cross(outer, inner)
+    return meets_circle(outer[:, None], points, 0).all(axis=1) & ~edges_cross(outer, inner)
+
+
+def projected(polygon: Floats, ra_deg: float, dec_deg: float) -> Floats:
+    """The vertices from the sphere's centre onto the plane that touches it at a position: east, then north."""
+    axes = unit_vectors([ra_deg + 90, ra_deg, ra_deg], [0.0, dec_deg + 90, dec_deg])
+    along = polygon @ axes.T
+    return along[..., :2] / along[..., 2:]
 
 
 def box(ra_deg: Floats, dec_deg: Floats, width_deg: Floats, height_deg: Floats) -> Floats:

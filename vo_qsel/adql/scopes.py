@@ -102,6 +102,8 @@ class Scope:
     """The columns of outer scopes that have been found through this one."""
     group_keys: dict[str, Value] = field(default_factory=dict)
     """GROUP BY's expressions by their SQL, each as it must be spelt wherever it recurs."""
+    aliases: Sequence[Name] = ()
+    """The names given in the SELECT list. They are not in sight, but are often taken to be."""
 
     def find(self, path: Sequence[Name]) -> Value | None:
         *table, name = path
@@ -138,6 +140,11 @@ class Scope:
             return found
         if len(path) > 1:
             self.table(path[:-1])
+        elif any(path[0].matches(alias.text) for alias in self.aliases):
+            raise path[0].at.fault(
+                f"{path[0]} is a name given in the SELECT list, which ADQL knows only on its own after GROUP BY or "
+                "ORDER BY. Repeat its expression here, or select from this query as a subquery."
+            )
         hint = suggestion(path[-1].text, (quoted(column.name) for column in self.columns), "columns")
         if path[-1].is_quoted:
             hint += " Text takes single quotes."

@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from vo_qsel.adql.scopes import Source
@@ -16,6 +17,7 @@ from vo_qsel.store.records import StoredTable
 
 BATCH_ROWS = 32_768
 _MOST_LISTED_FILES = 4
+_MOST_GAPS = 15
 _MOST_WHOLE_ROWS = 150_000
 """Where a region holds more rows than this in whole row groups, DuckDB reads the files faster by itself."""
 
@@ -66,7 +68,7 @@ class Session:
         if not source.is_repeatable:
             self.pin(source)
 
-    def preview(self, items: str, source: Source, clauses: str) -> pa.Table:
+    def preview(self, items: str, source: Source, clauses: str = "") -> pa.Table:
         """Select from the very rows that the query will later read from this source."""
         self.make_repeatable(source)
         return self.fetch(f"SELECT {items} FROM {self.scan(source)} {clauses}")
@@ -115,7 +117,7 @@ class Session:
                 return self._in_memory(pa.Table.from_batches(batches).combine_chunks(), columns)
         files = self._parquet([table.files[number] for number in sorted(set(groups.file.tolist()))])
         rows = self._renamed(files, source.columns, "sky_index")
-        return _typed(rows, columns, f"WHERE sky_index >= {sky[0, 0]} AND sky_index < {sky[-1, 1]}")
+        return _typed(rows, columns, f"WHERE {_roughly_in(sky)}")
 
     def _in_memory(self, table: pa.Table, columns: Sequence[Value]) -> str:
         name = self.new_name("a")
@@ -135,6 +137,13 @@ class Session:
             self._cursor.execute(f"SET VARIABLE {name} = ?", [patterns])
             paths = f"getvariable('{name}')"
         return f"read_parquet({paths}, hive_partitioning = false)"
+
+
+def _roughly_in(sky: Ranges) -> str:
+    """A test of the sky index that leaves out only the widest gaps between ranges, so that it stays cheap."""
+    gaps = np.sort(np.argsort(sky[:-1, 1] - sky[1:, 0])[:_MOST_GAPS])
+    spans = zip(sky[np.r_[0, gaps + 1], 0], sky[np.r_[gaps, -1], 1], strict=True)
+    return " OR ".join(f"(sky_index >= {start} AND sky_index < {stop})" for start, stop in spans)
 
 
 def _needs_cast(column: Value) -> bool:

@@ -1,8 +1,10 @@
 """Spherical trigonometry as SQL, from and to pieces of SQL. Angles are in degrees."""
 
 import math
+from collections.abc import Sequence
 
 from vo_qsel.adql.limits import MAX_POLYGON_VERTICES
+from vo_qsel.adql.values import literal
 
 HALF_RADIAN = f"{math.pi / 360!r}e0"
 """Multiplies an angle in degrees into half of it in radians."""
@@ -41,6 +43,37 @@ def is_in_box(ra: str, dec: str, centre_ra: str, centre_dec: str, width: str, he
         for x, side in ((east, width), (north, height))
     )
     return f"({' AND '.join(tests)})"
+
+
+def is_in_outline(
+    ra: str, dec: str, centre_ra: str, centre_dec: str, outline: Sequence[Sequence[float]]
+) -> str:
+    """`is_in_polygon`, several times as fast, for a fixed polygon and a position on the same side of the sky.
+
+    ``outline`` holds the vertices as projected for `is_in_box`, where the edges are straight. A position is inside
+    if an odd number of edges pass to the east of it. An edge that runs through it counts as a fraction.
+    """
+    slack = 2e-13 * (1 + max(x * x + y * y for x, y in outline))
+    counts = []
+    for ends in zip(outline, [*outline[1:], outline[0]], strict=True):
+        (x0, y0), (x1, y1) = sorted(ends, key=lambda end: end[1])
+        if length := math.hypot(x1 - x0, y1 - y0):
+            cos, sin = _real((x1 - x0) / length), _real((y1 - y0) / length)
+            westward = f"{cos} * (y - {_real(y0)}) - {sin} * (x - {_real(x0)})"
+            counts.append(
+                f"CASE WHEN y < {_real(y0 - slack)} OR y > {_real(y1 + slack)} THEN 0e0"
+                f" WHEN abs({westward}) <= {_real(slack)}"
+                f" AND abs(x - {_real((x0 + x1) / 2)}) <= {_real(abs(x1 - x0) / 2 + slack)} THEN 1e-4"
+                f" WHEN y >= {_real(y0)} AND y < {_real(y1)} AND {westward} > 0 THEN 1e0 ELSE 0e0 END"
+            )
+    east, north, ahead = _seen_from(centre_ra, centre_dec, ra, dec)
+    is_inside = f"list_sum([{', '.join(counts)}]) % 2 > 0"
+    given_x = f"list_transform([{north} / {ahead}], lambda y: {is_inside})[1]"
+    return f"list_transform([{east} / {ahead}], lambda x: {given_x})[1]"
+
+
+def _real(number: float) -> str:
+    return literal(number).sql
 
 
 def is_in_polygon(ra: str, dec: str, polygon: str) -> str:

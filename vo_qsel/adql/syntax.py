@@ -100,6 +100,17 @@ class Select:
     having: Expression | None
     at: Place
 
+    @property
+    def aliases(self) -> list[Name]:
+        """The names given with AS, but for those that only repeat a column's own."""
+        return [
+            item.alias
+            for item in self.items
+            if isinstance(item, Item)
+            and item.alias
+            and not (item.expression.op == "column" and item.expression.detail[-1].matches(item.alias.text))
+        ]
+
 
 @dataclass(slots=True)
 class SetOperation:

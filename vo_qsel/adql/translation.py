@@ -12,12 +12,14 @@ from vo_qsel.adql.from_clause import Tables, without_aggregates
 from vo_qsel.adql.limits import MAX_SELECTED_COLUMNS
 from vo_qsel.adql.names import quoted
 from vo_qsel.adql.plain_cone import PlainCone, lone_select, plain_cone
-from vo_qsel.adql.planner import plan_from_clause
+from vo_qsel.adql.planner import gathered_for_scoring, plan_from_clause
 from vo_qsel.adql.scopes import Filter, Scope, named, sources_in, use
 from vo_qsel.adql.session import Session
 from vo_qsel.adql.syntax import Expression, Place
 from vo_qsel.adql.values import INTEGERS, Kind, Value, as_kind, common_kind, settled, shared_info
 from vo_qsel.errors import LimitError
+
+_FEW_ROWS = 1000
 
 
 class Translator:
@@ -36,7 +38,7 @@ class Translator:
         if not (select := lone_select(statement)) or not select.where:
             return None
         (source,) = sources_in(self.tables.relation(select.tables, None, select.at))
-        scope = Scope([source], source.columns)
+        scope = Scope([source], source.columns, aliases=select.aliases)
         test = Binder(scope, self._query).condition(select.where)
         columns = [value for value, _ in self._selected(select, scope)]
         return plain_cone(source, columns, test, select.top)
@@ -65,8 +67,9 @@ class Translator:
         self._session.check()
         limits = [max_rows]
         if isinstance(query.body, syntax.Select):
-            body = self._select(query.body, query.order_by, outer)
             limits.append(query.body.top)
+            wants_few = any(count is not None and count <= _FEW_ROWS for count in limits)
+            body = self._select(query.body, query.order_by, outer, wants_few)
         else:
             body = self._compound(query.body, outer)
             scope = Scope(
@@ -112,16 +115,19 @@ class Translator:
         return Translated(f" {node.operator} ".join(selects), columns)
 
     def _select(
-        self, select: syntax.Select, order_by: Sequence[syntax.SortKey], outer: Scope | None
+        self, select: syntax.Select, order_by: Sequence[syntax.SortKey], outer: Scope | None, wants_few: bool
     ) -> Translated:
         relation = self.tables.relation(select.tables, outer, select.at)
-        scope = Scope(sources_in(relation), relation.columns, outer)
+        scope = Scope(sources_in(relation), relation.columns, outer, aliases=select.aliases)
         binder = Binder(scope, self._query)
         where = None
         if select.where:
             where = Filter(without_aggregates(binder.condition(select.where), "WHERE", select.where.at))
         keys = [self._group_key(node, select, scope) for node in select.group_by]
-        scope.group_keys = {key.sql: settled(key) for key in keys}
+        # As a key, CONTAINS(...) must stay a number: `operators.comparison` would take a flag apart.
+        scope.group_keys = {
+            key.sql: replace(key, op="key") if key.op == "flag" else settled(key) for key in keys
+        }
         placed = self._selected(select, scope)
         columns = [value for value, _ in placed]
         having = [(binder.condition(select.having), select.having.at)] if select.having else []
@@ -133,6 +139,10 @@ class Translator:
         _check_grouping(placed + having + sorted_by, scope, is_grouped=bool(keys or having))
 
         tables = plan_from_clause(relation, where, self._session)
+        stops_early = wants_few and not (order or keys)
+        if not stops_early and not (outer and outer.read_outside):
+            later = [*keys, *(value for value, _ in placed + having + sorted_by)]
+            tables, where = gathered_for_scoring(relation, tables, where, later, self._session)
         sql = f"SELECT {'DISTINCT ' * select.is_distinct}{_select_list(columns)} FROM {tables}"
         if where:
             sql += f" WHERE {where.sql}"
@@ -172,6 +182,7 @@ class Translator:
 
     def _group_key(self, node: Expression, select: syntax.Select, scope: Scope) -> Value:
         """An expression of the tables' columns or, as most services allow, a selected one by name or number."""
+        _refuse_string(node, "GROUP BY")
         items = [item for item in select.items if isinstance(item, syntax.Item)]
         if node.op == "column" and len(node.detail) == 1 and not scope.find(node.detail):
             aliased = (item for item in items if item.alias and node.detail[0].matches(item.alias.text))
@@ -200,6 +211,7 @@ class Translator:
         return f" ORDER BY {', '.join(terms)}" if terms else "", unselected
 
     def _sort_value(self, node: Expression, columns: Sequence[Value], scope: Scope) -> Value:
+        _refuse_string(node, "ORDER BY")
         if node.op == "literal" and type(node.detail) is int:
             return columns[_column_number(node, len(columns))]
         if node.op == "column" and len(node.detail) == 1 and (found := named(node.detail[0], columns)):
@@ -218,6 +230,14 @@ def _select_list(columns: Sequence[Value]) -> str:
         is_loose = value.op != "column" and value.kind in (*INTEGERS, Kind.NULL)
         items.append(f"CAST({value.sql} AS {value.kind.sql})" if is_loose else value.sql)
     return ", ".join(f"{item} AS o{index}" for index, item in enumerate(items))
+
+
+def _refuse_string(key: Expression, clause: str) -> None:
+    """With TOP, ``ORDER BY 'p_qso'`` would give any rows at all as the best."""
+    if key.op == "literal" and isinstance(key.detail, str):
+        raise key.at.fault(
+            f"{clause} is given a string, which is the same in every row. A name takes no quotes, or double ones."
+        )
 
 
 def _column_number(node: Expression, n_columns: int) -> int:

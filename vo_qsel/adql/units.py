@@ -25,7 +25,7 @@ def _parsed(text: str) -> Any:
 @lru_cache(maxsize=1024)
 def product(*factors: tuple[str, float]) -> str:
     """The product of units, each raised to a power. It is empty if any of them is unknown."""
-    if not all(text and _parsed(text) is not None for text, _ in factors):
+    if not all(text for text, _ in factors) or any(_parsed(text) is None for text, _ in factors):
         return ""
     from astropy import units
 

@@ -138,6 +138,13 @@ def number_in(value: Value) -> float | None:
     return value.constant if value.op == "literal" and value.kind in NUMBERS else None
 
 
+def bare(value: Value) -> Value:
+    """Without the casts and range checks, which change no number."""
+    while value.op == "widened":
+        value = value.args[0]
+    return value
+
+
 def once(values: Sequence[Value], template: Callable[..., str]) -> str:
     """SQL that uses values several times, yet neither draws a RAND twice nor doubles in length at each nesting."""
     if all(len(value.sql) <= _LONGEST_REPEATED_SQL and "random()" not in value.sql for value in values):
@@ -217,11 +224,27 @@ def comparable(values: Sequence[Value], op: str, at: Place) -> list[Value]:
     kinds = {value.kind for value in typed}
     if op in _EQUALITIES and Kind.TEXT in kinds and kinds & set(INTEGERS):
         values = [as_kind(value, Kind.TEXT) if value.kind in INTEGERS else value for value in values]
+    if op in _EQUALITIES and Kind.LONG in kinds:
+        values = [_unless_rounded_id(value, at) if value.kind in REALS else value for value in values]
     kind = common_kind(values, f"The comparison {op}", at)
     if kind is Kind.TEXT and any(value.info.xtype == "timestamp" for value in typed):
         kind = Kind.TIMESTAMP
     # Integers compare exactly as they are, and a cast would hide a column from Parquet's statistics.
     return [value if kind in INTEGERS else as_kind(settled(value), kind) for value in values]
+
+
+def _unless_rounded_id(real: Value, at: Place) -> Value:
+    """A long id that has been through a real number is equal to hundreds of its neighbours."""
+    low, high = 2.0 ** (24 if real.kind is Kind.FLOAT else 53), 2.0**64
+    advice = "is a real number too large to hold every digit of an id, so it may match the wrong rows"
+    if (number := number_in(real)) is not None:
+        if low < abs(number) < high:
+            raise at.fault(f"{number} {advice}. Write the id in full, with no point or exponent.")
+        return real
+    complaint = literal(f"{real.name or 'A value'} {advice}. Give the ids as 64-bit integers or as text").sql
+    is_rounded = f"BETWEEN {literal(low + 2).sql} AND {literal(high).sql}"
+    sql = once([real], lambda x: f"(CASE WHEN abs({x}) {is_rounded} THEN error({complaint}) ELSE {x} END)")
+    return Value(sql, real.kind, "checked", [real], name=real.name, may_be_nan=real.may_be_nan)
 
 
 def _read_as(given: Value, kind: Kind, op: str) -> Value:
@@ -232,6 +255,8 @@ def _read_as(given: Value, kind: Kind, op: str) -> Value:
         return literal(str(value))
     if type(value) is int and kind in INTEGERS:
         return replace(given, sql=f"({value})", kind=Kind.LONG) if given.kind is Kind.DOUBLE else given
+    if type(value) is float and kind in INTEGERS and value.is_integer() and abs(value) <= 2**53:
+        return literal(int(value))  # One 5.0 must not turn a whole list of long ids into reals.
     if isinstance(value, str) and kind in NUMBERS:
         for number in (int, float):
             try:
