@@ -22,7 +22,7 @@ PEERS = Path(__file__).resolve().parents[1] / "build" / "peers"
 
 
 def peer_programs(package: str) -> Path:
-    """NWAY and LSDB bring pandas, which would slow our own start-up, so each has an environment of its own."""
+    """NWAY and LSDB each have an environment of their own, with the versions that they ask for."""
     programs = PEERS / package / "bin"
     if not (installed := PEERS / package / "installed").exists():
         venv.create(PEERS / package, with_pip=True)

@@ -40,7 +40,7 @@ def classify(
     -------
     Table
         Every row, in order, with its own columns and the added ones. ``meta["columns_taken"]`` says which of
-        its columns stood for which of ours.
+        its columns stood for which of ours, and ``meta["caveats"]`` what limits the scores.
     """
     scorer = load_model(model, prior=Path(prior) if prior else None)
     cuts = Cuts(min_p, max_i, keep_extended, keep_flagged)
@@ -50,6 +50,7 @@ def classify(
         scored = reader.read_all()
     result = _beside(table, scored, len(rows.schema)) if isinstance(table, Table) else to_astropy(scored)
     result.meta["columns_taken"] = classification.taken
+    result.meta["caveats"] = classification.caveats
     warn(classification.notes)
     return result
 

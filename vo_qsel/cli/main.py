@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import sys
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -31,6 +33,17 @@ def main() -> None:
     # Importing makes many objects and no garbage, and the default of 700 spends a tenth of start-up looking.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Nor need they be collected as the process ends.
+    _spare_importing_pandas()
+
+
+def _spare_importing_pandas() -> None:
+    """Arrow looks for pandas once, at its first array, and importing that would double a small job's time."""
+    if "pandas" not in sys.modules and find_spec("pandas"):
+        import pyarrow as pa
+
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        pa.array([])
+        del sys.modules["pandas"]
 
 
 for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):
