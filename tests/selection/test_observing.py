@@ -110,7 +110,7 @@ def test_sources_that_cannot_be_observed_are_left_out(store, run):
     march = Night(site_from("keck"), dt.date(2027, 3, 20))
     by_default = choose_targets(store, run, Goal(budget=5), march)
     assert by_default.forecast == "No source meets the goal."
-    assert "cannot be observed that night" in by_default.notes[-2]
+    assert "cannot be observed that night" in " ".join(by_default.notes)
     note = choose_targets(store, run, Goal(budget=5, min_hours=0), march).notes[-1]
     assert note.startswith("At 19.83 N 155.47 W, the night of 2027-03-20 lasts 9.")
     assert "The Moon is 9" in note  # It is full on the 22nd.

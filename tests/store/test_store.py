@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from vo_qsel.errors import InputError, NameTakenError, NotFoundError, StoreError
+from vo_qsel.store import parts, publishing
 from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.pruning import prune
 from vo_qsel.store.publishing import publish
@@ -27,6 +28,22 @@ def test_a_published_table_is_whole_and_in_sky_order(home):
     stored = table.reader().read_all().to_pydict()
     assert (stored["id"], stored["x"]) == ([3, None, 2**62 + 1], [2.0, None, 1.0])
     assert (np.diff(pq.read_table(table.files[0])[SKY_INDEX]) > 0).all()
+
+
+def test_an_ra_past_360_is_indexed_where_queries_will_look_for_it():
+    table = publish(Store(), pa.table({"ra": [360.0001, 0.0001], "dec": [1.0, 1.0]}), "moved")
+    assert table.position == ("ra", "dec")
+    assert np.ptp(pq.read_table(table.files[0])[SKY_INDEX]) < 4**10
+
+
+def test_some_rows_are_read_from_among_many_row_groups(monkeypatch):
+    monkeypatch.setattr(parts, "ROW_GROUP_ROWS", 10)
+    monkeypatch.setattr(parts, "_READ_BYTES", 300)
+    monkeypatch.setattr(publishing, "PART_ROWS", 250)
+    table = publish(Store(), pa.table({"number": np.arange(1000)}), "counted")
+    for share in (0.0, 0.02, 0.5, 1.0):
+        wanted = np.flatnonzero(np.random.default_rng(0).random(1000) < share)
+        assert table.reader(rows=wanted).read_all()["number"].to_pylist() == wanted.tolist()
 
 
 def test_sexagesimal_positions_gain_columns_in_degrees():

@@ -134,9 +134,10 @@ class RegionPlan(Plan):
 
     def _fullness(self, tile: Tile) -> float:
         """Above 1 for a tile that must be split. An archive cannot tell its count, so there the area decides."""
-        counts = [each.catalog.count(tile, repeats.MARGIN_ARCSEC) for each in self.surveys]
-        if counts[0] == 0:
+        sdss, *others = (each.catalog for each in self.surveys)
+        if (n_sdss := sdss.count(tile, repeats.MARGIN_ARCSEC)) == 0:
             return 0
+        counts = [n_sdss, *(catalog.count(tile, repeats.MARGIN_ARCSEC) for catalog in others)]
         if None in counts and tile.order < REMOTE_TILE_ORDER and tile.bounding_cone().radius_deg > 0.5:
             return math.inf
         return max(count or 1 for count in counts) / PIECE_ROWS

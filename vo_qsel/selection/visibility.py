@@ -2,7 +2,6 @@
 
 import datetime as dt
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,8 @@ from vo_qsel.sky.sphere import unit_vectors
 from vo_qsel.tables.positions import parse_dec
 
 _STEP_MINUTES = 2
+_TT_MINUS_UT_S = 69.0
+"""As in the 2020s. A minute's error would move the Moon by half an arcminute."""
 
 
 class Site(NamedTuple):
@@ -80,8 +81,8 @@ def evening_from(given: Any) -> dt.date:
         date = dt.datetime.fromisoformat(text.strip().replace("/", "-")).date()
     except ValueError:
         raise InputError(f"The night {given!r} must be the date of its evening, as YYYY-MM-DD.") from None
-    if not 1970 <= date.year < 2100:
-        raise InputError(f"The night {date} must be in the years 1970 to 2099.")
+    if not 1970 <= date.year < 2099:
+        raise InputError(f"The night {date} must be in the years 1970 to 2098.")
     return date
 
 
@@ -184,31 +185,18 @@ class Night:
 
     @cached_property
     def _sky(self) -> _Sky:
-        """Leaving out aberration costs at most 21″."""
-        from astropy import units
-        from astropy.coordinates import EarthLocation, get_body, get_sun
-        from astropy.time import Time
-        from astropy.utils import iers
+        """Aberration, polar motion and UT1 − UTC are left out, which costs under an arcminute."""
+        import erfa
 
-        longitude = (self.site.east_longitude_deg + 180) % 360 - 180
-        minutes = np.arange(_STEP_MINUTES / 2, 24 * 60, _STEP_MINUTES) - 4 * longitude
-        place = EarthLocation(lon=longitude, lat=self.site.latitude_deg, height=self.site.height_m)
-        # Without fresh tables, the Earth's rotation is out by under a second, and astropy warns of it.
-        with (
-            iers.conf.set_temp("auto_download", False),
-            iers.conf.set_temp("auto_max_age", None),
-            iers.conf.set_temp("iers_degraded_accuracy", "ignore"),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            times = Time(f"{self.evening}T12:00") + minutes * units.min
-            times.delta_ut1_utc = 0.0
-            above = EarthLocation(lon=place.lon, lat=place.lat, height=place.height + 1 * units.km)
-            zenith = _unit(above.get_gcrs_posvel(times)[0] - place.get_gcrs_posvel(times)[0])
-            sun, moon = _unit(get_sun(times).cartesian), _unit(get_body("moon", times, place).cartesian)
-        dark = (zenith * sun).sum(axis=1) < -np.sin(np.radians(self.twilight_deg))
-        return _Sky(zenith[dark], moon[dark], sun[dark])
-
-
-def _unit(cartesian: Any) -> NDArray[np.float64]:
-    vectors = cartesian.xyz.value.T
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        longitude_deg = (self.site.east_longitude_deg + 180) % 360 - 180
+        minutes = np.arange(_STEP_MINUTES / 2, 24 * 60, _STEP_MINUTES) - 4 * longitude_deg
+        midnight_jd, days = sum(erfa.cal2jd(*self.evening.timetuple()[:3])), 0.5 + minutes / (24 * 60)
+        terrestrial = midnight_jd, days + _TT_MINUS_UT_S / erfa.DAYSEC
+        from_earth_fixed = erfa.tr(erfa.c2t00b(*terrestrial, midnight_jd, days, 0.0, 0.0))
+        place = math.radians(longitude_deg), math.radians(self.site.latitude_deg)
+        zenith = from_earth_fixed @ erfa.s2c(*place)
+        site_au = from_earth_fixed @ erfa.gd2gc(erfa.WGS84, *place, self.site.height_m) / erfa.DAU
+        _, sun = erfa.pn(-erfa.epv00(*terrestrial)[0]["p"])
+        _, moon = erfa.pn(erfa.moon98(*terrestrial)["p"] - site_au)
+        is_night = (zenith * sun).sum(axis=1) < -math.sin(math.radians(self.twilight_deg))
+        return _Sky(zenith[is_night], moon[is_night], sun[is_night])

@@ -30,7 +30,7 @@ def read(store: Store, simulated: bool) -> pa.Table:
             "SELECT entries FROM followups WHERE simulated = ? ORDER BY id", (simulated,)
         )
         entries = [entry for (text,) in loads for entry in json.loads(text)]
-    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, entry, strict=True)) for entry in entries], _SCHEMA)
+    return pa.table(list(zip(*entries, strict=True)), _SCHEMA) if entries else _SCHEMA.empty_table()
 
 
 def undo(store: Store, run: Run) -> int:

@@ -22,6 +22,8 @@ SKY_INDEX = "_sky_index"
 ROW_GROUP_ROWS = 8192
 UNFINISHED = ".unfinished"
 
+_READ_BYTES = 8 << 20
+
 
 def storable(table: pa.Table) -> pa.Table:
     """A user's table in the types that every reader of the store, DuckDB included, agrees on."""
@@ -70,13 +72,32 @@ def read_batches(
     """Every row, or those at the rising places ``rows``. Row groups that hold none of them are not read."""
     end = 0
     for path in paths:
-        with pq.ParquetFile(path) as file:
-            for group in range(file.num_row_groups):
-                start, end = end, end + file.metadata.row_group(group).num_rows
-                wanted = None if rows is None else rows[slice(*np.searchsorted(rows, [start, end]))] - start
-                if wanted is None or len(wanted):
-                    found = file.read_row_group(group, columns).select(columns)
-                    yield from (found if wanted is None else found.take(wanted)).to_batches()
+        with pq.ParquetFile(path, pre_buffer=False) as file:
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            edges = end + np.cumsum([0, *(group.num_rows for group in groups)])
+            end = edges[-1]
+            needed = (
+                np.arange(len(groups))
+                if rows is None
+                else np.flatnonzero(np.diff(np.searchsorted(rows, edges)))
+            )
+            # Each call has a fixed cost, which would be most of the time for a few columns of one group.
+            group_bytes = max(
+                (group.total_byte_size * len(columns) // group.num_columns for group in groups), default=0
+            )
+            at_once = _READ_BYTES // (group_bytes + 1) + 1
+            for first in range(0, len(needed), at_once):
+                numbers = needed[first : first + at_once]
+                found = file.read_row_groups(numbers.tolist(), columns).select(columns)
+                yield from (found if rows is None else found.take(_places(rows, edges, numbers))).to_batches()
+
+
+def _places(rows: NDArray[np.int64], edges: NDArray[np.int64], groups: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Where the rows are that lie in some row groups, once those groups are put end to end."""
+    starts, stops = edges[groups], edges[groups + 1]
+    inside = rows[slice(*np.searchsorted(rows, [starts[0], stops[-1]]))]
+    skipped = stops - np.cumsum(stops - starts)
+    return inside - skipped[np.searchsorted(stops, inside, "right")]
 
 
 def sync_folder(folder: Path) -> None:

@@ -23,7 +23,7 @@ from vo_qsel.tables.declared import declared_fields, declared_table
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.names import unique_names
 
-PART_ROWS, _PART_BYTES = 1_048_576, 128 << 20
+PART_ROWS, _PART_BYTES = 1_048_576, 64 << 20
 _AXES = ("ra", "dec")
 
 
@@ -89,8 +89,15 @@ def _examined(picks: Picks, rows: pa.Table) -> tuple[np.ndarray, np.ndarray, lis
         differs = (own != degrees) & ~np.isnan(degrees)
         return np.array_equal(own[differs] % 360, degrees[differs] % 360)
 
-    pairs = ((picks["ra"].name, ra), (picks["dec"].name, dec)) if picks else ()
-    return ra, dec, [name for name, degrees in pairs if not is_in_degrees(name, degrees)]
+    if not picks:
+        return ra, dec, []
+    own_ra, own_dec = picks["ra"].name, picks["dec"].name
+    if failed := [
+        name for name, degrees in ((own_ra, ra), (own_dec, dec)) if not is_in_degrees(name, degrees)
+    ]:
+        return ra, dec, failed
+    # Queries test the columns as they are stored, so an RA of 360.0001 must be indexed like any other.
+    return floats(rows, own_ra), floats(rows, own_dec), []
 
 
 def _needs_degrees(table: SortedRows, picks: Picks, axis: str) -> bool:

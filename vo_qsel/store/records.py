@@ -54,7 +54,7 @@ class StoredTable:
 
     def _batches(self, schema: pa.Schema, rows: NDArray[np.int64] | None) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in read_batches(self.files, schema.names, rows):
+            for batch in read_batches(self.files if rows is None or len(rows) else (), schema.names, rows):
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
         except (OSError, pa.ArrowInvalid) as error:
             raise StoreError(
