@@ -1,4 +1,4 @@
-"""Reading and writing a million rows of 15 columns, beside astropy and STILTS.
+"""Reading and writing a million rows of 15 columns, and a wide table, beside astropy and STILTS.
 
 astropy's VOTable code takes time in proportion to the rows, and over a minute to write these. Unless
 ``--full`` is given, it gets a twentieth of them and its time is multiplied by twenty.
@@ -27,6 +27,7 @@ PEERS = {
     "fits": ({"format": "fits"}, "fits-basic"),
     "csv": ({"format": "ascii.csv"}, "csv"),
 }
+PARTS = [*PEERS, "wide", "gzip", "stilts", "small"]
 LABELS = {"votable": "BINARY2", "votable/td": "TABLEDATA", "fits": "FITS", "csv": "CSV"}
 COPY = """
 import sys
@@ -95,17 +96,41 @@ def small_results(folder: Path) -> None:
             report(f"Encode 100 x {n_columns} as {LABELS[name]}", ours_s, "astropy", peer_s)
 
 
+def wide_table(n_rows: int, n_columns: int) -> pa.Table:
+    """Like SDSS's photoObj: vectors of five bands, integers with nulls, floats and a little text."""
+    rng = np.random.default_rng(42)
+    kinds = [
+        lambda: pa.FixedSizeListArray.from_arrays(rng.normal(20, 1, 5 * n_rows).astype(np.float32), 5),
+        lambda: pa.array(rng.integers(0, 999, n_rows), mask=rng.random(n_rows) < 0.1),
+        lambda: rng.normal(20, 1, n_rows).astype(np.float32),
+    ] * 6 + [lambda: pa.array(["QSO", "STAR", "GALAXY"]).take(rng.integers(0, 3, n_rows))]
+    return pa.table({f"c{index}": kinds[index % len(kinds)]() for index in range(n_columns)})
+
+
+def fits_file(table: pa.Table, path: Path) -> None:
+    """Write and read a FITS file beside astropy, gzipped if its name says so."""
+    what = f"{len(table):,} x {table.num_columns}, {'gzipped ' * (path.suffix == '.gz')}FITS"
+    peer_s = best_seconds(partial(to_astropy(table).write, path, overwrite=True), 1)
+    report(f"Write {what}", best_seconds(partial(write_table, table, path)), "astropy", peer_s)
+    peer_s = best_seconds(partial(Table.read, path), 2)
+    report(f"Read {what}", best_seconds(partial(read_table, path)), "astropy", peer_s)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="give astropy all the rows (four minutes more)")
-    parser.add_argument("--only", nargs="+", choices=[*PEERS, "stilts", "small"])
+    parser.add_argument("--only", nargs="+", choices=PARTS)
     options = parser.parse_args(arguments or [])
-    chosen = options.only or [*PEERS, "stilts", "small"]
+    chosen = options.only or PARTS
     table = made_up_table(1_000_000)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name in filter(PEERS.__contains__, chosen):
             in_process(name, table, folder, 20 if "votable" in name and not options.full else 1)
+        if "wide" in chosen:
+            fits_file(wide_table(20_000, 600), folder / "wide.fits")
+        if "gzip" in chosen:
+            fits_file(table.slice(0, 200_000), folder / "rows.fits.gz")
         if "stilts" in chosen:
             write_table(table, folder / "rows.fits")
             for name in ("votable", "votable/td", "csv"):

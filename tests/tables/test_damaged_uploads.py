@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from astropy.table import MaskedColumn, Table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,7 +21,19 @@ ECSV = (
     '# meta: !!omap\n# - {by: me}\na v ok\n1.5 [1,2] True\n"" [3,4] False\n'
 )
 IPAC = "\\k=v\n\\ n\n\\ ___ rows\n| n|  x| s|\n| i|  r| c|\n|  |mag|  |\n|-9|nan| -|\n -9 1.5 ab\n"
+
+
+def by_astropy():
+    """FITS with a mask column, and the YAML that says so."""
+    file = io.BytesIO()
+    Table({"x": MaskedColumn([[1, 2]], mask=[[True, False]], description="d")}).write(
+        file, format="fits", serialize_method="data_mask"
+    )
+    return file.getvalue()
+
+
 SEEDS = {name: written(every_kind().replace_schema_metadata(), name) for name in ALL} | {
+    "astropy's fits": by_astropy(),
     "ecsv": ECSV.encode(),
     "ipac": IPAC.encode(),
     "spaces": b'# RA Dec name\n10 49 45.1 -00 01 30 "a b"\n11 49 45.1 +00 01 30 c\n',
@@ -63,7 +76,7 @@ def test_damaged_parquet_gives_a_table_or_an_input_error(edits):
 @settings(max_examples=120)
 @given(edits=EDITS)
 def test_a_damaged_file_gives_a_table_or_an_input_error(name, edits):
-    check(damaged(SEEDS[name], [(place, word, -1 if name == "fits" else n) for place, word, n in edits]))
+    check(damaged(SEEDS[name], [(place, word, -1 if "fits" in name else n) for place, word, n in edits]))
 
 
 @settings(max_examples=200)

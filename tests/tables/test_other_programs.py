@@ -116,7 +116,7 @@ def test_a_table_comes_back_whole_through_stilts(ours, theirs, stilts, tmp_path)
     assert back.to_pydict() == table.to_pydict()
     assert ColumnInfo.of(back.field("dec")).ucd == "pos.eq.dec;meta.main"
     assert ColumnInfo.of(back.field("u")).unit == "mag"
-    if "fits" not in ours + theirs:
+    if theirs != "fits-var":
         assert TableInfo.of(back.schema).provenance["software"] == "vo-qsel"
 
 
@@ -173,6 +173,14 @@ def test_ecsv_brings_vectors_booleans_and_descriptions():
     assert ours["mags"].type == pa.list_(pa.float64(), 2)
     assert ColumnInfo.of(ours.field("ok")).description == "Is it?"
     assert TableInfo.of(ours.schema).provenance == {"by": "me"}
+
+
+def test_ecsv_keeps_spaces_inside_cells_and_may_be_lined_up():
+    notes, text = ["a\tb", "c  d", "e\n f"], io.StringIO()
+    Table({"n": [1, 2, 3], "note": notes}).write(text, format="ascii.ecsv")
+    assert read_bytes(text.getvalue().encode())["note"].to_pylist() == notes
+    lined_up = text.getvalue().partition("n note\n")[0] + ' n   note\n 1   a\n22   "b c"\n'
+    assert read_bytes(lined_up.encode()).to_pydict() == {"n": [1, 22], "note": ["a", "b c"]}
 
 
 def test_topcats_fits_keeps_frames_provenance_and_columns_past_999(stilts, tmp_path):

@@ -1,13 +1,18 @@
 """Text tables as people save and type them."""
 
 import gzip
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.reading import read_bytes
+from vo_qsel.tables.reading import read_bytes, read_table
 
 CLEAN = "id,ra,dec,flag\n1237652943176138869,10.5,-0.25,000\n2,11.125,3.5,0p0\n"
 EXPECTED = {"id": [1237652943176138869, 2], "ra": [10.5, 11.125], "dec": [-0.25, 3.5], "flag": ["000", "0p0"]}
@@ -110,10 +115,9 @@ def test_the_last_of_many_rows_can_change_a_columns_type():
         ("ra\tbits\n1.5\t1,2\n", {"ra": [1.5], "bits": ["1,2"]}),
         ("ra;flux\n1,5;1.234,5\n", {"ra": [1.5], "flux": [1234.5]}),
         ("ra;mjd\n1,5;51.637\n", {"ra": [1.5], "mjd": ["51.637"]}),
-        (
-            "name,ra,dec\nQ1,soon,later\nQ2,1,2\n",
-            {"name": ["Q1", "Q2"], "ra": ["soon", "1"], "dec": ["later", "2"]},
-        ),
+        ("ra dec\nsoon later\n1 2\n", {"ra": ["soon", "1"], "dec": ["later", "2"]}),
+        ("id,z\nQ1,unknown\nQ2,2.135\n", {"id": ["Q1", "Q2"], "z": ["unknown", "2.135"]}),
+        ("name,ra\n#1,1.5\nnull,2.5\n", {"name": ["#1", None], "ra": [1.5, 2.5]}),
         ("#Table1\nra,dec\n", {"ra": [], "dec": []}),
         ("# ra dec\n", {"ra": [], "dec": []}),
     ],
@@ -162,3 +166,13 @@ def test_ipac_types_may_be_cut_short_and_nulls_declared():
     )
     assert table.to_pydict() == {"n": [None, 2], "x": [1.5, None], "flag": ["000", None]}
     assert table.schema.types == [pa.int64(), pa.float64(), pa.string()]
+
+
+def test_the_manuals_example_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "files.md").read_text("utf-8")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True)
+    (row,) = read_table(tmp_path / "scored.fits").to_pylist()
+    assert (row["name"], row["RA"], row["u"]) == ("Q1", 127.512, 19.3)
+    assert row["p_qso"] > 0.5

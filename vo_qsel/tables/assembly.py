@@ -1,4 +1,4 @@
-"""What every reader shares: its limits, the wording of its errors, and its last step."""
+"""What every reader shares: its limits, the wording of its errors, and putting columns together."""
 
 import csv
 import mmap

@@ -25,7 +25,9 @@ _ANYTHING = re.compile(rb"\S")
 def read_delimited(data: Contents, max_bytes: int | None = None) -> pa.Table:
     """A text table with nothing declared: its layout and its columns' types are worked out."""
     layout = find_layout(data)
-    cells = iter(split_cells(data, layout.start, layout.separator, sum(layout.spans), max_bytes))
+    is_aligned = layout.separator == WHITESPACE and not _is_single_spaced(data, layout.start)
+    separator = None if is_aligned else layout.separator
+    cells = iter(split_cells(data, layout.start, separator, sum(layout.spans), max_bytes))
     texts = [
         next(cells) if span == 1 else pc.binary_join_element_wise(*(next(cells) for _ in range(span)), " ")
         for span in layout.spans
@@ -62,22 +64,25 @@ def _only_rows(texts: list[pa.ChunkedArray], names: list[str]) -> list[pa.Chunke
         is_comment = pc.and_not(
             pc.starts_with(first, "#"), pc.match_substring_regex(first, _SPREADSHEET_ERROR)
         )
-        others = first.filter(pc.invert(pc.or_(is_comment, pa.array(is_unwanted))))
-        if len(others) and inferred(others).type != pa.string():  # among text, #12 may be a name
+        others = inferred(first.filter(pc.invert(pc.or_(is_comment, pa.array(is_unwanted)))))
+        if others.type != pa.string() and others.null_count < len(others):  # among text, #12 may be a name
             is_unwanted |= is_comment.to_numpy()
     return [cells.filter(pa.array(~is_unwanted)) for cells in texts] if is_unwanted.any() else texts
 
 
 def split_cells(
-    data: Contents, start: int, separator: str, width: int, max_bytes: int | None
+    data: Contents, start: int, separator: str | None, width: int, max_bytes: int | None
 ) -> list[pa.ChunkedArray]:
-    """The text of each column, from byte ``start`` on, without blank lines. An empty cell is null."""
+    """The text of each column, from byte ``start`` on, without blank lines. An empty cell is null.
+
+    With no separator, any run of spaces or tabs parts the cells.
+    """
     # One byte of a file can be a cell, which takes eight in memory.
     if max_bytes is not None and 8 * len(data) > max_bytes:
         n_lines = max(map(data[start:].count, (b"\n", b"\r")))
         if 8 * width * n_lines > max_bytes:
             raise too_large(max_bytes)
-    if separator == WHITESPACE and not _is_single_spaced(data, start):
+    if separator is None:
         return _split_on_whitespace(data, start, width)
     if not _ANYTHING.search(data, start):
         return [pa.chunked_array([[]], pa.string())] * width

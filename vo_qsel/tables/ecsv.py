@@ -16,6 +16,9 @@ from vo_qsel.tables.text_cells import declared
 from vo_qsel.tables.text_layout import HEAD_BYTES, split_line
 
 _HEAD = re.compile(rb"((?:#[^\n]*+\n|\s*?\n)++)([^\n]*+)")
+_QUOTED = re.compile(rb'"[^"]*"?')
+_PADDING = re.compile(rb" [ \r\n]|\n ")  # astropy writes none, but people line up their columns
+_SAMPLE_BYTES = 1 << 16
 _NUMERIC = re.compile(r"(bool|u?int(?:8|16|32|64)|float(?:32|64))(?:\[([0-9a-z, ]*)\])?")
 
 
@@ -30,7 +33,9 @@ def read_ecsv(data: Contents, max_bytes: int | None = None) -> pa.Table:
     names = [text_of(entry, "name") for entry in entries]
     if separator not in (" ", ",") or len(split_line(head[2].decode().strip(), separator)) != len(names):
         raise InputError("the line of names does not agree with its ECSV header. Save it again.")
-    cells = split_cells(data, head.end(), separator, len(names), max_bytes)
+    unquoted = _QUOTED.sub(b"_", data[head.end() : head.end() + _SAMPLE_BYTES])
+    is_aligned = separator == " " and _PADDING.search(unquoted)
+    cells = split_cells(data, head.end(), None if is_aligned else separator, len(names), max_bytes)
     columns = each(lambda pair: _typed(*pair), list(zip(entries, cells, strict=True)), len(data))
     return from_astropy_header(header).applied(assembled(names, columns, [ColumnInfo()] * len(names)))
 

@@ -20,13 +20,14 @@ COLUMN_KEYS = {
 }
 """Where each part of a `ColumnInfo` goes. All but the last are the keywords that TOPCAT uses."""
 
-# Marks our own headers, whose text is backslash-escaped, as a header holds nothing but printable ASCII.
-_VERSION_KEY = "VOQSEL"
+VERSION_KEY = "VOQSEL"
+"""Marks our own headers, whose text is backslash-escaped, as a header holds nothing but printable ASCII."""
+
 _ESCAPE = re.compile(r"\\(?:[\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4})")
 _STRING = re.compile(r"\s*'((?:[^']|'')*)'")
 _LAYOUT_KEY = re.compile(
     r"XTENSION|BITPIX|NAXIS\d*|[PG]COUNT|TFIELDS|THEAP|EXT(NAME|VER|LEVEL)|CHECKSUM|DATASUM|LONGSTRN|COMMENT"
-    rf"|T[A-Z]{{3,4}}\d+|XT[ _].*|{_VERSION_KEY}|DESCRIP|INF[NV]\d+"
+    rf"|T[A-Z]{{3,4}}\d+|XT[ _].*|{VERSION_KEY}|DESCRIP|INF[NV]\d+"
 )
 
 
@@ -89,9 +90,9 @@ def _value(text: str) -> str:
 
 def unescaped(header: dict[str, str]) -> dict[str, str]:
     """A header's text as it was before we wrote it. That of other programs is left alone."""
-    if _VERSION_KEY not in header:
+    if VERSION_KEY not in header:
         return header
-    check_version(header[_VERSION_KEY])
+    check_version(header[VERSION_KEY])
     return {
         key: _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), value)
         for key, value in header.items()
@@ -100,7 +101,7 @@ def unescaped(header: dict[str, str]) -> dict[str, str]:
 
 def table_cards(table: TableInfo) -> dict[str, int | str]:
     """Provenance goes in pairs of cards, a name and a value, as a keyword has only eight letters."""
-    cards: dict[str, int | str] = {"LONGSTRN": "OGIP 1.0", _VERSION_KEY: FORMAT_VERSION}
+    cards: dict[str, int | str] = {"LONGSTRN": "OGIP 1.0", VERSION_KEY: FORMAT_VERSION}
     cards |= {key: text for key, text in [("EXTNAME", table.name), ("DESCRIP", table.description)] if text}
     for number, (name, value) in enumerate(list(table.provenance.items())[:9999], 1):
         cards |= {f"INFN{number}": name, f"INFV{number}": value}

@@ -70,6 +70,7 @@ def fits(source: Source, status: str | None = None) -> Iterator[bytes]:
 
 
 def _settled(columns: list[Column], parts: Parts) -> list[Column]:
+    """Settle how each integer column stores its nulls, which depends on the rows."""
     for index, column in enumerate(columns):
         # Readers disagree on whether TNULL applies before or after TZERO.
         if column.type == pa.uint64() and any(

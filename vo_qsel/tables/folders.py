@@ -81,7 +81,7 @@ class TableFiles:
                 self.hats.check_whole([file.cell for file in self.files if file.cell], self.n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process reads the rows for itself."""
+        """Leave the rows out when this is sent to another process, which reads them for itself."""
         return {name: value for name, value in vars(self).items() if name != "_held"}
 
     def _listed(self) -> list[Path]:
@@ -137,7 +137,7 @@ class TableFiles:
         return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
 
     def checksum(self) -> str:
-        """Of the files' contents. It notices a change, which is all that is needed, and costs little."""
+        """A CRC of the files' contents, which costs little and is enough to notice a change."""
         checksum = 0
         for file in (file for file in self.files if file.path.is_file()):
             with (

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.assembly import Contents, check_alike, check_width, reading, tidied, too_large
+from vo_qsel.tables.fits_header import VERSION_KEY, table_info, unescaped
 from vo_qsel.tables.metadata import TableInfo
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -207,10 +208,12 @@ def _from_votable(data: Contents) -> pa.Table:
 
 
 def _whole(table: pa.Table) -> pa.Table:
-    """The table, unless a TAP service marked it as cut off."""
+    """The table with its provenance in order, unless that says that a TAP service cut it off."""
     check_width(table.num_columns)
     info = TableInfo.of(table.schema)
     provenance = dict(info.provenance)
+    if VERSION_KEY in provenance:  # the cards of our FITS file, as TOPCAT or astropy saved them again
+        provenance = table_info(unescaped(provenance)).provenance
     _check_status(provenance.pop("QUERY_STATUS", "OK"), "")
     return table.replace_schema_metadata(replace(info, provenance=provenance).metadata)
 

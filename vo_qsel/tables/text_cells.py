@@ -12,7 +12,7 @@ from vo_qsel.tables.buffers import NO_TEXT, bytes_of, offsets_of, without_nan
 
 _NULL_WORDS = r"null none nan -nan na n/a <na> \n ? - -- --- ... – — #n/a #value! #div/0! #num! #ref! #name?"
 NULL_WORDS = frozenset(["", *_NULL_WORDS.split()])
-"""In lower case, what stands for a missing number. The last few are a spreadsheet's failed sums."""
+"""In lower case, what stands for a missing number. The last few are a spreadsheet's errors."""
 
 _BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _WHOLE = r"^[-+]?[0-9]+$"
@@ -110,6 +110,7 @@ def _ungrouped(cells: Cells, group_mark: str, decimal_mark: str) -> Cells:
 
 
 def _numbers(cells: Cells) -> Cells | None:
+    """The cells as numbers, or None if one is not a number or would lose something as one."""
     has_point = holds(cells.slice(0, 64), b".")
     numbers = _cast(cells, *([] if has_point else [pa.int64(), pa.uint64()]), pa.float64())
     if numbers is None or cells.null_count == len(cells):
@@ -185,6 +186,7 @@ def _cast(cells: Cells, *arrow_types: pa.DataType) -> Cells | None:
 
 
 def holds(cells: Cells, any_of: bytes) -> bool:
+    """Whether any of these bytes occurs in any cell."""
     return any(byte in text for chunk in cells.chunks for text in [bytes(bytes_of(chunk))] for byte in any_of)
 
 

@@ -195,12 +195,17 @@ class _Sample:
             return False
         if 2 * _n_filled(cells) <= self.most_filled or cells[0].endswith(":"):
             return True
+        # A first row may be all words. Above it, single words between separators are names, as are RA and Dec.
+        if self.separator != WHITESPACE and self._are_names(cells) and " " not in "".join(cells):
+            return False
         if any(map(_RIGHT_ASCENSION.fullmatch, cells)) and any(map(_DECLINATION.fullmatch, cells)):
             return False
-        are_names = len(set(following[0])) == self.width and all(
-            re.match(r"[^\W\d]", word) and word.lower() not in NULL_WORDS for word in following[0]
+        return self._are_names(following[0]) and len(following) > 1 and self._is_values(following[1])
+
+    def _are_names(self, cells: list[str]) -> bool:
+        return len(set(cells)) == self.width and all(
+            re.match(r"[^\W\d]", cell) and cell.lower() not in NULL_WORDS for cell in cells
         )
-        return are_names and len(following) > 1 and self._is_values(following[1])
 
 
 def _n_filled(cells: list[str]) -> int:

@@ -22,6 +22,7 @@ _SPELLINGS = (
 
 
 def _plain(unit: str) -> str:
+    """The spelling that `_SCALES` uses."""
     unit = unit.lower()
     for pattern, replacement in _SPELLINGS:
         unit = re.sub(pattern, replacement, unit)

@@ -12,21 +12,21 @@ _SERIALIZATIONS = {"votable": "BINARY2", "votable/b": "BINARY", "votable/td": "T
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
-def encode(table: Source, format: Format, *, status: str | None = None) -> Iterator[bytes]:  # noqa: A002
+def encode(table: Source, form: Format, *, status: str | None = None) -> Iterator[bytes]:
     """Yield a table's file in pieces of a few megabytes.
 
     ``status`` is TAP's QUERY_STATUS, "OK" or "OVERFLOW"; CSV and TSV have no place for it. VOTable and FITS
     take all of a reader's rows, through a temporary file if they are many, before yielding anything.
     """
-    if format.name in _SERIALIZATIONS:
+    if form.name in _SERIALIZATIONS:
         from vo_qsel.tables.votable_writer import votable
 
-        return votable(table, _SERIALIZATIONS[format.name], status)
-    if format.name in _SEPARATORS:
+        return votable(table, _SERIALIZATIONS[form.name], status)
+    if form.name in _SEPARATORS:
         from vo_qsel.tables.text_writer import delimited_text
 
-        return delimited_text(table, _SEPARATORS[format.name])
-    if format.name == "fits":
+        return delimited_text(table, _SEPARATORS[form.name])
+    if form.name == "fits":
         from vo_qsel.tables.fits_writer import fits
 
         return fits(table, status)
@@ -35,9 +35,9 @@ def encode(table: Source, format: Format, *, status: str | None = None) -> Itera
     return parquet(table, status)
 
 
-def check_output(path: str | Path, format: Format | None = None) -> Format:  # noqa: A002
+def check_output(path: str | Path, form: Format | None = None) -> Format:
     """Fail now, rather than after long work, if a table cannot be written here. Gives the format."""
-    chosen = format or format_of(path)
+    chosen = form or format_of(path)
     check_writable(path)
     return chosen
 
@@ -55,9 +55,9 @@ def check_writable(path: str | Path) -> Path:
     return target
 
 
-def write_table(table: Source, path: str | Path, format: Format | None = None) -> None:  # noqa: A002
+def write_table(table: Source, path: str | Path, form: Format | None = None) -> None:
     """Write a table, atomically, in the format that the file's ending names; gzipped if that is ``.gz``."""
-    pieces = encode(table, format or format_of(path))
+    pieces = encode(table, form or format_of(path))
     write_atomically(_gzipped(pieces) if is_gzipped(path) else pieces, path)
 
 
