@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 
-def documented(name):
-    """A declaration from the manual, so that its examples are known to work."""
-    page = (Path(__file__).parents[2] / "docs" / "archives.md").read_text()
-    return next(block for block in re.findall(r"(?s)```toml\n(.*?)```", page) if name in block)
+def documented(words, page="archives.md"):
+    """The fenced block of a page that holds these words, so that its example is known to work."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    return next(block for block in re.findall(r"(?s)```\w+\n(.*?)```", text) if words in block)

@@ -125,6 +125,14 @@ def test_retry_after_is_honoured_unless_it_is_too_long(archives):
         open_catalog("2mass", "IRSA").fetch(ELSEWHERE)
 
 
+def test_a_busy_service_does_not_get_a_query_for_each_position_in_place_of_an_upload(archives):
+    positions = Patches(*scattered(150, 2, 0.19, 120), 0.001)
+    expected = fault_free(archives, "sdss", positions)
+    archives["SkyServer"].faults = [None, *["503"] * 4]
+    assert open_catalog("sdss").fetch(positions)["sdss_id"] == expected["sdss_id"]  # From the fallback.
+    assert len(archives["SkyServer"].requests) == 5
+
+
 def test_when_every_service_fails_the_error_names_each_and_the_way_on(archives):
     archives["IRSA"].always, archives["VizieR"].always = "502", "html"
     with pytest.raises(ArchiveError, match=r"(?s)IRSA .*502.*VizieR .*web page.*--without 2mass"):
@@ -137,7 +145,8 @@ def test_threads_do_not_each_wait_out_a_dead_service(archives):
     catalog.fetch(FIELD)
     archives["IRSA"].always, archives["IRSA"].requests = "503", []
     list(in_threads(catalog.fetch, [Cone(150, 2, radius) for radius in (0.1, 0.11, 0.12, 0.13)], 4))
-    assert len(archives["IRSA"].requests) == 4
+    # One thread's four attempts, not sixteen. Another may slip one in before it hears of the failure.
+    assert 4 <= len(archives["IRSA"].requests) <= 8
 
 
 def test_the_same_release_may_take_over_midway_with_the_same_columns(archives):

@@ -152,6 +152,7 @@ def test_a_service_that_refuses_uploads_gets_positions_in_the_query_and_the_cach
     rows = catalog.fetch(Patches(ra, dec, 0.001))
     assert len(rows) == 60
     assert "came from VizieR" in catalog.notes[0]  # IRSA takes only one circle in a query.
+    assert "Uploads are disabled), so they went in many small queries" in catalog.notes[1]
     assert open_catalog("2mass", offline=True).fetch(Patches(ra, dec, 0.001)) == rows
 
 

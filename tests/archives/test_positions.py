@@ -194,3 +194,7 @@ def test_epochs_may_be_years_mjds_or_julian_dates():
 def test_a_spectrums_date_and_allwises_apparent_motions_are_not_taken():
     columns = dict.fromkeys(["ra", "dec", "plate", "mjd", "pmra", "pmdec", "sigpmra"], (50.0,))
     assert astrometry(pa.table(columns)).column_names == ["ra", "dec"]
+    vizier = {"ra": [1.0], "dec": [2.0], "qph": ["AAUU"], "pmRA": [-312], "pmDE": [455]}
+    assert astrometry(pa.table(vizier)).column_names == ["ra", "dec"]
+    with_gaias = vizier | {"pmRA": [-3.12], "pmDE": [4.55]}
+    assert astrometry(pa.table(with_gaias)).column_names == ["ra", "dec", "pmra", "pmdec"]

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.archives.manual import documented
 from tests.archives.native_tables import described, made_up
 from vo_qsel.archives.recognise import recognise
 from vo_qsel.archives.surveys import load_surveys
@@ -40,6 +41,16 @@ def row_of(columns, overrides={}):  # noqa: B006
 )
 def test_the_usual_spellings_of_sdss_magnitudes(template, role):
     assert row_of(bands(template)) == {f"{role}_{band}": 19 for band in "ugriz"}
+
+
+def test_the_manuals_table_needs_no_option():
+    first, second = recognise(
+        read_bytes(documented("coords", "columns-recognised.md").encode())
+    ).sources.to_pylist()
+    assert [first[name] for name in ("ra", "dec", "psf_u", "j_mag")] == pytest.approx(
+        [187.5, -0.5, 19.21, 16.8]
+    )
+    assert (second["j_mag"], second["j_limit"]) == (None, pytest.approx(17.1))
 
 
 def test_petrosian_magnitudes_are_never_psf_ones():

@@ -1,5 +1,6 @@
 """``select`` gives the same candidates whether a field's rows come from files or over HTTP."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -79,6 +80,12 @@ def test_a_tap_service_gives_the_candidates_that_the_files_give(archives, files,
     assert archives.n_requests == n_requests
 
 
+def test_the_summary_lists_the_columns_recognised_at_a_url(archives):
+    archives.load("sdss", made_up("sdss", [150], [2]))
+    arguments = ["--cone", "150", "2", "0.1", "--without=2mass", f"--catalog=sdss={archives['VizieR'].url}"]
+    assert "RA_ICRS" in CliRunner().invoke(main, ["select", *arguments]).output
+
+
 def test_a_survey_that_cannot_be_had_fails_the_run_and_stores_nothing(archives, files):
     archives["IRSA"].always = archives["VizieR"].always = "503"
     arguments = [
@@ -143,6 +150,14 @@ def test_sexagesimal_positions_alone_bring_all_five_surveys(archives, tmp_path, 
             False
         ]
     assert len(archives["SkyServer" if service == "default" else "VizieR"].requests) <= 15
+
+
+def test_the_manuals_commands_run(archives):
+    for survey in ("sdss", "2mass", "first"):
+        archives.load(survey, made_up(survey, *scattered(150, 2, 0.1, 20)))
+    for line in documented("check-archives").splitlines():
+        result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
+        assert result.exit_code == 0, result.output
 
 
 def test_a_declared_survey_is_matched_within_its_declared_footprint(archives):

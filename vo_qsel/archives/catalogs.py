@@ -26,7 +26,7 @@ class Catalog(Protocol):
 
     @property
     def taken(self) -> dict[str, str]:
-        """Their column for each of ours."""
+        """Their column for each of ours, unless a declaration settles them."""
 
     @property
     def notes(self) -> list[str]:

@@ -91,8 +91,6 @@ def _searches_that_fail(survey: Survey, connection: Connection, layout: Layout) 
                 differences.append(f"{search} does not find a row that a plain cone finds.")
         except ArchiveError as error:
             differences.append(f"{search} fails: {error}.")
-    if connection.service.upload and not connection.takes_uploads:
-        differences.append(
-            "It refuses uploads. Set upload = false, and positions go straight into the query."
-        )
+    if connection.upload_failure:
+        differences.append(f"An upload fails: {connection.upload_failure}. Set upload = false to send none.")
     return differences

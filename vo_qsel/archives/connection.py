@@ -20,7 +20,7 @@ from vo_qsel.archives.recognise import pick_columns
 from vo_qsel.archives.skyserver import SkyServerDialect
 from vo_qsel.archives.surveys import Service, Survey
 from vo_qsel.archives.tap import TapDialect
-from vo_qsel.archives.transport import RefusedError, ReplyError
+from vo_qsel.archives.transport import BusyError, RefusedError, ReplyError
 from vo_qsel.errors import ArchiveError
 from vo_qsel.tables.columns import Header, Picks, picked_names
 from vo_qsel.tables.metadata import TableInfo
@@ -60,7 +60,12 @@ class Connection:
         self._survey, self._cache, self._overrides = survey, cache, overrides
         self._dialect: Dialect = (TapDialect if service.protocol == "tap" else SkyServerDialect)(service)
         self._layout: Layout | None = None
-        self.takes_uploads = service.upload
+        self.upload_failure = ""
+        """Why an upload failed, if one did. No more are sent then."""
+
+    @property
+    def _uploads(self) -> bool:
+        return self.service.upload and not self.upload_failure
 
     def layout(self, access: Access) -> Layout:
         """Which column is which, learnt from a few rows at the first call."""
@@ -97,16 +102,18 @@ class Connection:
         picks, names = layout.picks, layout.sample.column_names
         if not_null and not_null not in picks:
             raise RefusedError(f"its table has no column for {not_null}")
-        size = self._dialect.batch_size(cones.radius_deg, self.takes_uploads)
+        size = self._dialect.batch_size(cones.radius_deg, self._uploads)
         for batch in cones.batches(size):
-            if self.takes_uploads and len(batch) > 1:
+            if self._uploads and len(batch) > 1:
                 try:
                     yield len(batch), self._whole(Wanted(batch, picks, names, True, not_null), access)
                     continue
                 except NotCachedError:
                     pass  # An earlier run may have had to do without uploads.
-                except ReplyError:
-                    self.takes_uploads = False
+                except BusyError:
+                    raise  # Many small queries would only make it busier.
+                except ReplyError as error:
+                    self.upload_failure = str(error)
             for part in batch.batches(self._dialect.batch_size(cones.radius_deg, False)):
                 yield len(part), self._whole(Wanted(part, picks, names, False, not_null), access)
 

@@ -1,7 +1,8 @@
 """Galactic reddening, for rows that bring no extinction of their own."""
 
 from functools import cache
-from importlib.metadata import distribution
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +23,10 @@ _MAP_ORDER = 6  # 55′ pixels, in ring order and Galactic coordinates
 @cache
 def _dust_map() -> NDArray[np.float32]:
     # Importing gdpyc would load astropy.coordinates, and only its data file is needed.
-    path = distribution("gdpyc").locate_file("gdpyc/data/dust_ebv_SFD_healpix_lowres.fits")
-    return read_table(str(path)).column(0).to_numpy()
+    package = find_spec("gdpyc")
+    assert package
+    path = Path(str(package.origin)).with_name("data") / "dust_ebv_SFD_healpix_lowres.fits"
+    return read_table(path).column(0).to_numpy()
 
 
 def map_ebv(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.float32]:

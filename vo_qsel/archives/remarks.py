@@ -81,7 +81,7 @@ def _may_be_hours(table: pa.Table, picks: Picks) -> bool:
     sample = spread_rows(table.select({picks["ra"].name, picks["dec"].name}))
     ra, dec, *_ = read_position(sample, {"ra": picks["ra"], "dec": picks["dec"]})
     ra, dec = ra[~np.isnan(ra)], dec[~np.isnan(ra)]
-    return len(ra) >= 10 and ra.max() <= 24 and np.ptp(ra) > 1 and np.ptp(dec) > max(20, 2 * np.ptp(ra))
+    return bool(len(ra) >= 10 and ra.max() <= 24 and np.ptp(ra) > 1 and np.ptp(dec) > max(20, 2 * np.ptp(ra)))
 
 
 def _on_unreadable_cells(table: pa.Table, picks: Picks) -> Iterator[str]:

@@ -83,13 +83,8 @@ class RemoteCatalog:
 
     @property
     def taken(self) -> dict[str, str]:
-        for connection in self._services.answered:
-            declared = connection.service.columns if connection.service.protocol == "skyserver" else {}
-            return {
-                role: declared.get(name, name)
-                for role, name in taken_names(connection.layout(_CACHED).picks).items()
-            }
-        return {}
+        recognised = (each for each in self._services.answered if not each.service.columns)
+        return next((taken_names(each.layout(_CACHED).picks) for each in recognised), {})
 
     @property
     def simulated(self) -> bool:
@@ -97,8 +92,15 @@ class RemoteCatalog:
 
     @property
     def notes(self) -> list[str]:
-        layouts = [connection.layout(_CACHED) for connection in self._services.answered]
-        return [*self._services.notes(), *(note for layout in layouts for note in layout.notes)]
+        notes = self._services.notes()
+        for connection in self._services.answered:
+            notes += connection.layout(_CACHED).notes
+            if connection.upload_failure:
+                notes.append(
+                    f"An upload of positions for {self._survey.label} failed ({connection.upload_failure}), "
+                    "so they went in many small queries. That is slower, and gives the same rows."
+                )
+        return notes
 
     def provenance(self) -> dict[str, str]:
         services = [connection.service for connection in self._services.answered]

@@ -14,7 +14,7 @@ import pyarrow.csv
 from vo_qsel.archives.cones import SEVENTH
 from vo_qsel.archives.dialect import Query, Wanted
 from vo_qsel.archives.surveys import Service
-from vo_qsel.archives.transport import RefusedError, ReplyError, gist, unexpected
+from vo_qsel.archives.transport import BusyError, RefusedError, ReplyError, gist, unexpected
 from vo_qsel.tables.columns import Header, Picks
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class SkyServerDialect:
         if rest.startswith(b"error_message"):
             message = gist(rest.removeprefix(b"error_message").decode(errors="replace"))
             if "per minute" in message:
-                raise ReplyError(message, wait_s=_RATE_WINDOW_S * self._service.retry_wait_s)
+                raise BusyError(message, wait_s=_RATE_WINDOW_S * self._service.retry_wait_s)
             raise RefusedError(f"it reported an error: {message}", attempts=1)
         if not rest.endswith(b"\n"):
             raise ReplyError("a reply that ends in the middle of a row")

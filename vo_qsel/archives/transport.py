@@ -39,6 +39,10 @@ class RefusedError(ReplyError):
     """The service is up, and will not run this query."""
 
 
+class BusyError(ReplyError):
+    """The service asks for fewer requests, or is down for now."""
+
+
 @dataclass
 class _Host:
     turn: threading.Lock = field(default_factory=threading.Lock)
@@ -139,8 +143,9 @@ def _check_busy(response: "requests.Response") -> None:
     wait_s = _seconds_asked(response.headers.get("Retry-After", ""))
     message = f"HTTP {response.status_code} {gist(response.reason or '')}".strip()
     if wait_s > LONGEST_WAIT_S:
-        raise ReplyError(f"{message}, asking us to wait {wait_s:.0f} s", attempts=1)
-    raise ReplyError(message, wait_s=wait_s)
+        raise BusyError(f"{message}, asking us to wait {wait_s:.0f} s", attempts=1)
+    # The others may be a gateway giving up on this very query.
+    raise (BusyError if response.status_code in (429, 503) else ReplyError)(message, wait_s=wait_s)
 
 
 def _seconds_asked(retry_after: str) -> float:

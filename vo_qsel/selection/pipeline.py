@@ -140,7 +140,7 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
         false_match_rates={
             name: _false_matches(tally, name) for name in catalogs if tally[f"{name}:matched"]
         },
-        taken=plan.taken | {name: catalog.taken for name, catalog in catalogs.items() if catalog.is_local},
+        taken=plan.taken | {name: catalog.taken for name, catalog in catalogs.items() if catalog.taken},
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -39,7 +39,7 @@ ASTROMETRIC_ROLES = ("ra", "dec", *_DETAILS)
 def pick_astrometry(table: pa.Table, header: Header, overrides: Mapping[str, str]) -> Picks:
     """The columns for `ASTROMETRIC_ROLES`. An override with an empty name leaves its role unfilled."""
     found = {role: pick for role, spellings in _DETAILS.items() if (pick := header.first(spellings))}
-    found = {role: pick for role, pick in found.items() if _is_what_it_seems(header, role, pick)}
+    found = {role: pick for role, pick in found.items() if _is_what_it_seems(table, header, role, pick)}
     for role in ("ra_err", "dec_err"):  # VizieR uses one name for SDSS's arcseconds and Gaia's mas.
         if role in found and found[role].name.endswith("_ICRS") and header.find("Plx"):
             found[role] = header.pick(found[role].name, "mas")
@@ -56,15 +56,27 @@ def pick_astrometry(table: pa.Table, header: Header, overrides: Mapping[str, str
     return pick_position(table, header, overrides) | picks
 
 
-def _is_what_it_seems(header: Header, role: str, pick: Pick) -> bool:
+def _is_what_it_seems(table: pa.Table, header: Header, role: str, pick: Pick) -> bool:
     if pa.types.is_nested(header.schema.field(pick.name).type):
         return False
-    if role in ("pmra", "pmdec"):  # AllWISE's "motions" are mostly noise of several hundred mas/yr.
-        is_allwise = header.find("sigpmra") and not header.first(["pmra_error", "pmra_err"])
-        return not is_allwise and units.factor(pick.unit, "mas/yr") is not None
+    if role in ("pmra", "pmdec"):
+        return not _is_allwise_motion(table, header, pick) and units.factor(pick.unit, "mas/yr") is not None
     if folded(pick.name) == "mjd":  # Beside a plate number it dates the spectrum, not the position.
         return not header.find("plate")
     return role in ("epoch", "pos_err_angle") or units.factor(pick.unit, "arcsec") is not None
+
+
+def _is_allwise_motion(table: pa.Table, header: Header, pick: Pick) -> bool:
+    """AllWISE's "motions" are mostly noise of several hundred mas/yr.
+
+    IRSA's errors have a name of their own. VizieR names all as it does Gaia's, but gives whole numbers.
+    """
+    if header.find("sigpmra"):
+        return not header.first(["pmra_error", "pmra_err"])
+    if not header.first(["AllWISE", "qph"]):
+        return False
+    motions = as_floats(sample_of(table, pick))
+    return len(motions) > 0 and not np.nan_to_num(motions % 1).any()
 
 
 def _in_arcsec_a_year(table: pa.Table, pick: Pick) -> bool:
