@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -69,6 +70,22 @@ def test_changes_by_another_writer_show_at_once(engine):
         assert engine.cone("qsel.candidates", 10, 10, 1).n_rows == 0
         with pytest.raises(QueryError, match=r"There is no table runs\.a"):
             engine.run("SELECT * FROM runs.a")
+
+
+def test_the_candidates_of_many_runs_follow_each_change(engine):
+    for number in range(22):
+        add_run(Store(), f"r{number}", [float(number)], [10.0])
+    query = "SELECT SUM(ra) FROM qsel.candidates WHERE run <> 'r1'"
+    assert _column(engine, query) == _column(engine, query) == [230]
+    Store().delete("runs", "r20")
+    assert _column(engine, query) == [210]
+
+
+def test_the_candidates_of_a_released_store_are_read_under_the_right_names(engine, home):
+    """Files are read by the order of their columns, so a column added to qsel.candidates needs a migration."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "store" / "format1.zip", home)
+    stored = Store().tables()[0].reader().read_all()
+    assert engine.run("SELECT * FROM qsel.candidates").table().to_pylist() == stored.to_pylist() != []
 
 
 def test_a_query_survives_the_deletion_of_a_run_under_it(engine, monkeypatch):

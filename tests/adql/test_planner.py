@@ -65,6 +65,8 @@ class _Writer:
                 f"{distance} / ({radius}) < 1",
                 f"60 * {distance} BETWEEN 1 AND 60 * ({radius})",
                 f"1 = CONTAINS({point}, CIRCLE({b}.ra, {b}.dec, {radius}))",
+                f"ABS({a}.dec - {b}.dec) < 0.1 AND ABS({a}.ra - {b}.ra) * COS(RADIANS({a}.dec)) <= {radius}",
+                f"{a}.ra BETWEEN {b}.ra - 0.1 AND {b}.ra + 0.9 AND {b}.dec BETWEEN {a}.dec - 0.3 AND {a}.dec + 0.1",
                 f"1 = CONTAINS({point}, BOX({b}.ra, {b}.dec, {radius}, 0.3))",
                 f"1 = INTERSECTS(CIRCLE({point}, {a}.r), CIRCLE({b}.ra, {b}.dec, {radius}))",
             ]

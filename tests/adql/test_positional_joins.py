@@ -77,6 +77,19 @@ def test_every_spelling_gives_the_same_pairs(pairs, near, tables):
     assert pairs(f"SELECT u.id, s.id FROM {tables}") == _within(near, RADIUS)
 
 
+@pytest.mark.parametrize(
+    "side", ["ABS(u.{0} - s.{0}) <= 0.003", "s.{0} BETWEEN u.{0} - 0.003 AND u.{0} + 0.003"]
+)
+def test_a_join_by_ranges_of_ra_and_dec(pairs, near, upload, sky, side):
+    ra, dec = (
+        abs(upload[axis].to_numpy()[near[0]] - sky[axis].to_numpy()[near[1]]) for axis in ("ra", "dec")
+    )
+    found = pairs(
+        f"SELECT u.id, s.id FROM TAP_UPLOAD.u JOIN sky s ON {side.format('ra')} AND {side.format('dec')}"
+    )
+    assert found == _within((*near[:2], np.maximum(ra, dec)), 0.003)
+
+
 def test_the_radius_may_come_from_either_table_or_both(pairs, near, upload, sky):
     r, err = upload["r"].to_numpy()[near[0]], sky["err"].to_numpy()[near[1]]
     for condition, radius in (

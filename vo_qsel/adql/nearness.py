@@ -9,7 +9,7 @@ from vo_qsel.adql.functions import FUNCTIONS
 from vo_qsel.adql.operators import arithmetic, case, comparison
 from vo_qsel.adql.scopes import Source
 from vo_qsel.adql.syntax import NOWHERE
-from vo_qsel.adql.values import Value, bare, literal, number_in
+from vo_qsel.adql.values import Kind, Value, as_kind, bare, literal, number_in
 from vo_qsel.store.records import StoredTable
 
 
@@ -56,7 +56,7 @@ def conjuncts(condition: Value) -> Iterator[Value]:
 
 def nearness_in(test: Value) -> Nearness | None:
     """What one test says, if it can be worked out ahead of the query and gives the same answer then."""
-    found = _nearness(test)
+    found = _nearness(test) or _band(test)
     if found is None:
         return None
     for value in (*found.one, *found.other, found.radius):
@@ -104,6 +104,31 @@ def _below(small: Value, large: Value) -> Nearness | None:
             )
         return _below(rest, limit)
     return None
+
+
+def _band(test: Value) -> Nearness | None:
+    """From ``ABS(a.dec - b.dec) < r`` or ``a.ra BETWEEN b.ra - r AND b.ra + r``, the sides of a join by boxes.
+
+    Two numbers that differ by at most r are, as right ascensions on the equator, at most r apart.
+    """
+    if test.op in ("<", "<="):
+        size, reach = map(bare, test.args)
+        if size.op != "ABS" or size.args[0].op != "-":
+            return None
+        pair, radii = size.args[0].args, [number_in(reach)]
+    elif test.op == "between" and [limit.op for limit in test.args[1:]] == ["-", "+"]:
+        (centre, below), (again, above) = (limit.args for limit in test.args[1:])
+        if centre.sql != again.sql:
+            return None
+        pair, radii = [test.args[0], centre], [number_in(below), number_in(above)]
+    else:
+        return None
+    is_coordinate = any(bare(value).info.ucd.startswith(("pos.eq.ra", "pos.eq.dec")) for value in pair)
+    if not is_coordinate or not all(radius and 0 < radius < 1 for radius in radii):
+        return None
+    one, other = (Position(as_kind(value, Kind.DOUBLE), literal(0.0)) for value in pair)
+    # The margin is for a difference taken in single precision.
+    return Nearness(one, other, literal(1.001 * max(filter(None, radii))))
 
 
 def _is_never_negative(value: Value) -> bool:

@@ -77,7 +77,8 @@ def sources_in(relation: Relation) -> list[Source]:
 
 def named(name: Name, columns: Sequence[Value]) -> list[Value]:
     """The columns that a name may mean. Of ``u`` and ``U`` in one table, it means the one spelt alike."""
-    found = [column for column in columns if name.matches(column.name)]
+    key = name.text.lower()  # Tried first because it is quick, and a table may have thousands of columns.
+    found = [column for column in columns if column.name.lower() == key and name.matches(column.name)]
     if len(found) > 1 and len({column.source for column in found}) == 1:
         return [column for column in found if column.name == name.text] or found
     return found

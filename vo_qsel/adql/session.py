@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from vo_qsel.store.records import StoredTable
 
 BATCH_ROWS = 32_768
 _MOST_LISTED_FILES = 4
+_MANY_FILES = 20
+"""Opening this many small files, as qsel.candidates has one for each run, takes longer than the rest of a query."""
 _MOST_GAPS = 15
 _MOST_WHOLE_ROWS = 150_000
 """Where a region holds more rows than this in whole row groups, DuckDB reads the files faster by itself."""
@@ -92,13 +95,23 @@ class Session:
             return self._renamed(source.origin, source.columns)
         wanted = [index for index, column in enumerate(source.columns) if column.sql in source.used] or [0]
         columns = [source.columns[index] for index in wanted]
-        if isinstance(source.origin, pa.Table):
-            return self._in_memory(source.origin.select(wanted), columns)
-        if not source.origin.files:
-            return self._in_memory(source.origin.schema.empty_table().select(wanted), columns)
-        if source.sky is None:
-            return _typed(self._renamed(self._parquet(source.origin.files), source.columns), columns)
-        return self._part_of_sky(source, source.origin, source.sky, columns)
+        table = source.origin
+        if isinstance(table, pa.Table):
+            return self._in_memory(table.select(wanted), columns)
+        if not table.files:
+            return self._in_memory(table.schema.empty_table().select(wanted), columns)
+        if table.n_rows <= _MOST_WHOLE_ROWS and self._n_files(table, source.sky) > _MANY_FILES:
+            rows = self._index.whole(table, partial(self._read_files, table.files))
+            return self._in_memory(rows.select(wanted), columns)
+        if source.sky is not None:
+            return self._part_of_sky(source, table, source.sky, columns)
+        return _typed(self._renamed(self._parquet(table.files), source.columns), columns)
+
+    def _n_files(self, table: StoredTable, sky: Ranges | None) -> int:
+        return len(table.files if sky is None else set(self._index.row_groups(table, sky, self.check).file))
+
+    def _read_files(self, files: Sequence[Path]) -> pa.Table:
+        return self.fetch(f"SELECT * FROM {self._parquet(files)}").combine_chunks()
 
     def _part_of_sky(self, source: Source, table: StoredTable, sky: Ranges, columns: Sequence[Value]) -> str:
         groups = self._index.row_groups(table, sky, self.check)

@@ -101,6 +101,10 @@ class SkyIndex:
             ra, dec = (batch[name].to_numpy(zero_copy_only=False) for name in table.position)
             yield batch.filter(cone.contains(ra, dec)).select(columns)
 
+    def whole(self, table: StoredTable, read: Callable[[], pa.Table]) -> pa.Table:
+        """Every row of a small table, from the cache or else from ``read``."""
+        return self._cached(table.files, lambda: (rows := read(), rows.get_total_buffer_size()))
+
     def _groups_of(self, path: Path) -> Integers:
         groups = self._file_groups.get(path)
         if groups is None:
