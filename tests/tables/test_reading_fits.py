@@ -71,6 +71,16 @@ def test_cells_may_lie_in_the_heap_in_any_order():
     assert read_bytes(data)["x"].to_pylist() == [[4], [1, 2], [3]]
 
 
+def test_columns_cannot_share_a_heap_without_end():
+    columns = [
+        fits.Column(name, "PD()", array=np.array([np.zeros(size), []], object))
+        for name, size in [("a", 200_000), ("b", 1)]
+    ]
+    pointers = [np.array(pair, ">i4").tobytes() for pair in ([1, 1_600_000], [200_000, 0])]
+    with pytest.raises(InputError, match="column 'b' points outside the table's heap"):
+        read_bytes(file_of(fits.BinTableHDU.from_columns(columns)).replace(*pointers))
+
+
 def extension(name, **columns):
     return fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), names=list(columns)), name=name)
 

@@ -22,6 +22,7 @@ Contents: TypeAlias = bytes | mmap.mmap
 """A file's bytes. Mapping a large file spares the time and the memory of a copy."""
 
 MAX_COLUMNS = 10_000
+MAX_TABLES = 2_000
 _WORTH_THREADS_BYTES = 1 << 20
 _DAMAGE = (
     pa.ArrowException,
@@ -64,6 +65,13 @@ def check_width(n_columns: int) -> None:
         raise LimitError(f"it has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Leave some out.")
     if not n_columns:
         raise InputError("its table has no columns.")
+
+
+def check_table_count(n_tables: int) -> None:
+    if n_tables > MAX_TABLES:
+        raise LimitError(
+            f"it holds {n_tables:,} tables, and the limit is {MAX_TABLES:,}. Save fewer together."
+        )
 
 
 def check_alike(tables: Sequence[pa.Table]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,18 +142,22 @@ def _scaled(column: FitsColumn, stored: NDArray[Any]) -> NDArray[Any]:
         return stored.astype(np.float64) * scale + zero
 
 
+def check_pointers(columns: Sequence[FitsColumn], stored: Sequence[Any], heap_bytes: int) -> None:
+    """Variable-length cells must lie within the heap, and together take little more room than it does."""
+    total_bytes = 0.0
+    for column, pointers in zip(columns, stored, strict=True):
+        if column.heap_code:
+            filled = pointers[pointers[:, 0] != 0]
+            sizes = filled[:, 0] * float(_item_bytes(column.heap_code))
+            total_bytes += sizes.sum()
+            is_outside = (filled < 0).any() or (filled[:, 1] + sizes > heap_bytes).any()
+            if is_outside or total_bytes > heap_bytes + _SHARED_HEAP_BYTES:
+                raise InputError(f"column {column.name!r} points outside the table's heap, so it is damaged.")
+
+
 def _from_heap(column: FitsColumn, pointers: NDArray[np.integer], heap: memoryview) -> pa.Array:
     item_bytes = _item_bytes(column.heap_code)
     counts, starts = pointers[:, 0].astype(np.int64), pointers[:, 1].astype(np.int64)
-    starts[counts == 0] = 0
-    sizes = counts.astype(float) * item_bytes
-    if (
-        (counts < 0).any()
-        or (starts < 0).any()
-        or (starts + sizes > len(heap)).any()
-        or sizes.sum() > len(heap) + _SHARED_HEAP_BYTES
-    ):
-        raise InputError(f"column {column.name!r} points outside the table's heap, so it is damaged.")
     # Cells that follow one another in the heap, as nearly all do, are copied in one piece.
     starts, ends = starts[counts > 0], (starts + counts * item_bytes)[counts > 0]
     breaks = np.flatnonzero(starts[1:] != ends[:-1])

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.tables.assembly import Contents, assembled, check_alike, check_width, each
+from vo_qsel.tables.assembly import Contents, assembled, check_alike, check_table_count, check_width, each
 from vo_qsel.tables.descriptions import Description, astropy_header, from_astropy_header, from_votable
-from vo_qsel.tables.fits_columns import FitsColumn, decoded, decoded_text, fits_columns
+from vo_qsel.tables.fits_columns import FitsColumn, check_pointers, decoded, decoded_text, fits_columns
 from vo_qsel.tables.fits_header import COLUMN_KEYS, padding, read_header, table_info
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
@@ -37,12 +37,14 @@ def fits_tables(data: Contents) -> list["FitsTable"]:
         raise InputError("this FITS file holds no table, or ends before it.")
     if any(header.get("ZTABLE") == "T" for header, _ in found):
         raise InputError("its table is tile-compressed. Unpack it with funpack.")
-    topcats = None
-    if primary.get("VOTMETA") == "T":
-        topcats = from_votable(data[primary_start : primary_start + _count(primary, "NAXIS1")])
+    if primary.get("VOTMETA") == "T":  # TOPCAT's FITS-plus
+        description = from_votable(data[primary_start : primary_start + _count(primary, "NAXIS1")])
+    else:
+        description = _astropys_description(found[0][0]["COMMENT"])
     names = _names(found[0][0])
     alike = [found[0], *(pair for pair in found[1:] if 2 * len(_names(pair[0]) & names) > len(names))]
-    tables = [FitsTable(header, start, topcats) for header, start in alike]
+    check_table_count(len(alike))
+    tables = [FitsTable(header, start, description) for header, start in alike]
     if any(table.end > len(data) for table in tables):
         raise InputError("it ends before its last row. Fetch or save it again.")
     if len(tables) > 1:
@@ -81,7 +83,7 @@ def _count(header: dict[str, str], key: str, default: int | None = None) -> int:
 class FitsTable:
     """One table among a file's bytes. It does not hold them, so that a mapping of them can be let go."""
 
-    def __init__(self, header: dict[str, str], start: int, description: Description | None) -> None:
+    def __init__(self, header: dict[str, str], start: int, description: Description) -> None:
         self.row_bytes, self.n_rows = _count(header, "NAXIS1"), _count(header, "NAXIS2")
         size = self.row_bytes * self.n_rows
         self.start, self.end = start, start + size + _count(header, "PCOUNT", 0)
@@ -96,7 +98,7 @@ class FitsTable:
         self._columns = dict(zip(names, columns, strict=True))
         self._infos = {name: _column_info(column, header) for name, column in self._columns.items()}
         self._info = table_info(header)
-        self._description = description or _astropys_description(header["COMMENT"])
+        self._description = description
 
     def read(self, data: Contents, first: int, n_rows: int, needed: Sequence[str] | None = None) -> pa.Table:
         """Up to ``n_rows`` rows, from row ``first`` on, with all columns or the ``needed`` ones."""
@@ -106,6 +108,7 @@ class FitsTable:
         rows = np.frombuffer(data, np.uint8, n_rows * self.row_bytes, self.start + first * self.row_bytes)
         stored = _by_column(rows.reshape(n_rows, self.row_bytes), columns)
         heap = memoryview(data)[self._heap_start : self.end]
+        check_pointers(columns, stored, len(heap))
         values = each(lambda pair: decoded(*pair, heap), list(zip(columns, stored, strict=True)), rows.size)
         infos = [self._infos[name] for name in names]
         return self._description.applied(assembled(names, values, infos, self._info))

@@ -12,14 +12,21 @@ import pyarrow as pa
 import pybase64
 
 from vo_qsel.errors import InputError, LimitError
-from vo_qsel.tables.assembly import Contents, assembled, check_width, each, reading
+from vo_qsel.tables.assembly import (
+    MAX_TABLES,
+    Contents,
+    assembled,
+    check_table_count,
+    check_width,
+    each,
+    reading,
+)
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.votable_binary import binary_columns
 from vo_qsel.tables.votable_fields import Field, description_of
 from vo_qsel.tables.votable_tabledata import plain_cells, typed_cells
 
 MAX_DEPTH = 64
-MAX_TABLES = 2_000
 MAX_ELEMENTS = 100_000
 """Not counting rows and cells."""
 
@@ -71,8 +78,7 @@ def parse_votable(data: Contents) -> VOTable:
     root = _Parser(lifted).parse(skeleton)
     frames = {coosys.get("ID", "?"): _frame(coosys) for coosys in root.iter("COOSYS")}
     elements = list(_tables_in(root))
-    if len(elements) > MAX_TABLES:
-        raise LimitError(f"it holds {len(elements):,} tables, and the limit is {MAX_TABLES:,}.")
+    check_table_count(len(elements))
     check_width(max(sum(len(element.findall("FIELD")) for element in elements), 1))
     tables = [_table(element, frames, lifted) for element in elements]
     if tables:
