@@ -11,6 +11,7 @@ from vo_qsel.selection import tiled_match
 from vo_qsel.sky import healpix, sphere
 from vo_qsel.sky.crossmatch import crossmatch
 from vo_qsel.tables.folders import TableFiles
+from vo_qsel.tables.writing import write_table
 
 
 def in_memory(left, right, **options):
@@ -45,6 +46,45 @@ def test_every_mode_is_exact_at_edges_and_poles(layouts, store, as_if_large, lay
     assert len(found) > 700
     assert max(total for step, _, total in reports if step == "Matching") > 12
     assert not [path for path in (store.home / "drafts").iterdir() if path.is_dir()]
+
+
+def test_the_unmatched_rows_are_the_same_by_tiles(layouts, store, as_if_large):
+    expected = in_memory(*layouts["folders"], join="unmatched")
+    as_if_large()
+    assert_same(match_files(*layouts["folders"], store, join="unmatched"), expected)
+    assert set(expected["match_flags"].to_pylist()) == {None, "no_position"}
+
+
+@pytest.mark.parametrize(
+    ("list_first", "find", "join", "limit_mb", "is_sorted"),
+    [
+        (True, "best", "left", 0.03, False),
+        (True, "best2", "inner", 0.03, False),
+        (True, "best", "unmatched", 0.03, False),
+        (False, "best", "inner", 0.03, False),
+        (False, "all", "inner", 0.03, False),
+        (False, "best", "left", 0.03, True),
+        (True, "best", "inner", 0.0001, True),
+    ],
+)
+def test_a_short_list_is_matched_without_sorting_the_large_table(
+    tmp_path, store, as_if_large, monkeypatch, list_first, find, join, limit_mb, is_sorted
+):
+    large = crowds(2, unplaced=50)
+    motions = np.random.default_rng(0).normal(0, 100, (2, len(large)))
+    epochs = pa.array(np.full(len(large), 2016.0), mask=np.arange(len(large)) % 3 == 0)
+    for name, values in {"pmra": motions[0], "pmdec": motions[1], "ref_epoch": epochs}.items():
+        large = large.append_column(name, [values])
+    write_table(crowds(1, unplaced=50)[:60], tmp_path / "list.csv")
+    tables = [tmp_path / "list.csv", write_folder(tmp_path / "large", large, endings=[".parquet"])]
+    tables, steps = tables if list_first else tables[::-1], set()
+    options = {"find": find, "join": join, "epoch1" if list_first else "epoch2": 2000.0}
+    expected = in_memory(*tables, **options)
+    as_if_large()
+    monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", str(limit_mb))
+    assert_same(match_files(*tables, store, progress=lambda step, *_: steps.add(step), **options), expected)
+    assert len(expected)
+    assert ("Sorting large" in steps) == is_sorted
 
 
 @pytest.mark.parametrize("radius_arcsec", [0, 30, 3600 * 50])

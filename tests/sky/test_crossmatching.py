@@ -52,6 +52,15 @@ def test_a_left_join_keeps_every_row_in_order_with_exact_ids_and_unique_names():
     assert facts_of(table)["no_position_1"] == "1"
 
 
+@pytest.mark.parametrize("find", FIND_MODES)
+def test_an_unmatched_row_has_no_neighbour_at_all_even_one_that_a_nearer_row_took(find):
+    mine = pa.table({"id": [1, 2, 3, 4], "ra": [20, 20, 30, None], "dec": [5, 5.0004, 5, 5.0]})
+    table = crossmatch(mine, RIGHT, join="unmatched", find=find)
+    assert table.to_pydict() == {
+        "id": [3, 4], "ra": [30, None], "dec": [5, 5], "match_flags": [None, "no_position"],
+    }  # fmt: skip
+
+
 def test_a_result_can_be_matched_again():
     again = crossmatch(crossmatch(LEFT, RIGHT), RIGHT)
     assert len({name.lower() for name in again.schema.names}) == again.num_columns == 14
@@ -193,6 +202,7 @@ def test_probabilities_agree_with_macauff_near_the_pole(shared_data, tmp_path):
     ("options", "message"),
     [
         ({"join": "outer"}, "'outer' is no kind of join"),
+        ({"join": "unmatched", "probabilities": True}, "Use a left join, and cut on p_match"),
         ({"probabilities": True}, "Give --error1 and --error2"),
         ({"error1_arcsec": -1}, "A position error is -1"),
         ({"epoch2": 57000}, "a year such as 2016.0"),
@@ -219,6 +229,13 @@ def test_the_command_says_what_it_read_matched_and_could_not_place(files, tmp_pa
     assert read_table(tmp_path / "out.vot")["lon"].to_pylist() == [180.0001, None]
 
 
+def test_the_command_doubts_a_radius_in_degrees_and_an_empty_match(files, tmp_path):
+    said = xmatch(*files, "--radius", 0.0005, "--join", "unmatched", "-o", tmp_path / "out.csv").output
+    assert "If you meant 0.0005 degrees, give --radius 1.8." in said
+    assert "Wrote 2 rows" in said
+    assert "nothing matched" in xmatch(*files, "--radius", 0.1, "-o", tmp_path / "out.csv").output
+
+
 def test_the_command_names_its_own_option_and_spares_its_inputs(files, tmp_path):
     assert "--column2 ra=NAME --column2 dec=NAME" in xmatch(*files[:2], "-o", tmp_path / "out.csv").output
     assert "is also an input" in xmatch(*files, "-o", files[0]).output
@@ -228,13 +245,15 @@ def test_the_command_names_its_own_option_and_spares_its_inputs(files, tmp_path)
 def test_the_command_loads_no_slow_library(files, tmp_path):
     script = "import sys; from vo_qsel.cli.main import main; main(standalone_mode=False); print(*sys.modules)"
     command = [sys.executable, "-c", script, "xmatch", *files, "-o", tmp_path / "out.fits"]
-    loaded = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
+    for _ in range(2):  # The first may have to compile.
+        loaded = set(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split())
     assert "vo_qsel.sky.crossmatch" in loaded
     assert not loaded & {
         "astropy.table",
         "astropy.coordinates",
-        "scipy.spatial",
+        "scipy",
         "sklearn",
         "mocpy",
         "duckdb",
+        "numba",
     }

@@ -28,6 +28,7 @@ def test_matches_equal_brute_force(find, centre, log_radius, log_spread, n_left,
     ra1, dec1 = scattered(rng, n_left, centre, radius / 3600 * 10**log_spread)
     ra2, dec2 = scattered(rng, n_right, centre, radius / 3600 * 10**log_spread)
     ra1[::17], dec2[::19] = np.nan, np.nan
+    ra1[1::23], ra2[1::23] = 0, 0
     ra2[::2] -= 360
     distances = distances_arcsec(ra1, dec1, ra2, dec2)
     found = match(ra1, dec1, ra2, dec2, radius, find)
@@ -60,6 +61,11 @@ def test_pairs_across_ra_zero_and_the_pole_match(find):
     found = match([359.9999, 10, 33], [0, 89.9999, -90], [0.0001, 190, 250], [0, 89.9999, -90], 1, find)
     assert found.left.tolist() == found.right.tolist() == [0, 1, 2]
     assert found.sep_arcsec == pytest.approx([0.72, 0.72, 0])
+
+
+def test_a_source_at_ra_zero_is_found_once_by_a_search_that_spans_every_ra():
+    assert match([100], [89.9999], [0, 10], [89.9999, 0], 2, "all").right.tolist() == [0]
+    assert match([100], [0], [0, 70], [10, 20], 648000, "all").right.tolist() == [0, 1]
 
 
 def test_the_radius_is_inclusive_from_zero_to_the_antipode():
@@ -124,6 +130,11 @@ def test_repeats_are_friends_of_friends(centre, n_rows, seed):
     ra[::13] = np.nan
     expected = connected_components(distances_arcsec(ra, dec, ra, dec) <= 1)[1] if n_rows else []
     assert group_labels(ra, dec, 1).tolist() == list(expected)
+
+
+def test_a_heap_of_rows_at_one_position_is_one_group_without_listing_its_pairs():
+    ra = np.r_[np.zeros(100_000), 0.9 / 3600, 5.0]
+    assert group_labels(ra, np.zeros(len(ra)), 1).tolist() == [0] * 100_001 + [1]
 
 
 @pytest.mark.parametrize(

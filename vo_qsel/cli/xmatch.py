@@ -9,6 +9,7 @@ import click
 from vo_qsel.cli.terminal import as_mapping, check_not_an_input, progress_bars, scheduler_option
 
 _FILE = click.Path(exists=True, path_type=Path)
+_SMALLEST_USUAL_RADIUS_ARCSEC = 0.01
 
 
 @click.command()
@@ -35,10 +36,11 @@ _FILE = click.Path(exists=True, path_type=Path)
 )
 @click.option(
     "--join",
-    type=click.Choice(["inner", "left"], case_sensitive=False),
+    type=click.Choice(["inner", "left", "unmatched"], case_sensitive=False),
     default="inner",
     show_default=True,
-    help="left also keeps the rows of FILE1 that match nothing.",
+    help="left also keeps the rows of FILE1 that match nothing; unmatched gives only its rows that have no row of "
+    "FILE2 within the radius.",
 )
 @click.option(
     "--column1",
@@ -115,7 +117,10 @@ def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **opt
     for line in [*_summary(facts, first, second), *(f"Note: {note}" for note in left.notes + right.notes)]:
         click.echo(line)
     n_unmatched = int(facts["rows_1"]) - int(facts["matched_1"])
-    click.echo(f"Wrote {int(facts['pairs']) + n_unmatched * (matching.join == 'left'):,} rows to {output}")
+    n_written = int(facts["pairs"]) * (matching.join != "unmatched") + n_unmatched * (
+        matching.join != "inner"
+    )
+    click.echo(f"Wrote {n_written:,} rows to {output}")
 
 
 def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
@@ -126,6 +131,10 @@ def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
         lost = f", {unplaced:,} with no usable position" if unplaced else ""
         yield f"{path.name}: {rows:,} rows, {matched:,} matched{lost} ({facts[f'columns_{number}']})"
     yield f"{int(facts['pairs']):,} pairs within {facts['radius_arcsec']} arcsec ({facts['find']})"
+    if 0 < (radius := float(facts["radius_arcsec"])) < _SMALLEST_USUAL_RADIUS_ARCSEC:
+        yield f"Note: --radius is in arcseconds. If you meant {radius:g} degrees, give --radius {radius * 3600:g}."
+    elif facts["pairs"] == "0":
+        yield "Note: nothing matched. Check the columns above, and that the tables cover the same sky."
     if "proper_motions" in facts:
         unknown = int(facts.get("pairs_motion_unknown", 0))
         yield f"Proper motions {facts['proper_motions']}" + (

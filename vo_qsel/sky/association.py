@@ -13,7 +13,7 @@ from vo_qsel.sky.competition import probabilities_one_to_one
 from vo_qsel.sky.coverage import MAX_REACH_ARCMIN
 from vo_qsel.sky.density import local_density, suitable_reach_arcmin
 from vo_qsel.sky.likelihood import Offsets
-from vo_qsel.sky.pairs import Neighbours
+from vo_qsel.sky.pairs import Neighbours, distinct_rows
 from vo_qsel.sky.sphere import Floats, Integers, Mask
 
 FLOOR_ARCSEC = 0.02
@@ -49,8 +49,8 @@ class _End:
         )
 
     def density(self, pairs: Integers | slice) -> Floats:
-        rows = self.rows[pairs]
-        return local_density(self.ra[rows], self.dec[rows], self.ra, self.dec, self.reach_arcmin)
+        rows, back = distinct_rows(self.rows[pairs])
+        return local_density(self.ra[rows], self.dec[rows], self.ra, self.dec, self.reach_arcmin)[back]
 
     def overlap(self, other: "_End") -> Mask:
         """The rows that lie where the other table has sources. Those elsewhere say nothing of the prior."""
@@ -77,13 +77,9 @@ def associate(
     fit = likelihood.offsets(left, right, met)
     one, two = _End(left, met.pairs.left, radius_arcsec), _End(right, met.pairs.right, radius_arcsec)
     views = {"best1": [(one, two)], "best2": [(two, one)]}.get(find, [(one, two), (two, one)])
-    own, other, inside = min(
-        ((own, other, own.overlap(other)) for own, other in views),
-        key=lambda view: (
-            view[2].sum(),
-            view[0].sky_indices.sum(),
-        ),  # The sum settles a draw, either way round.
-    )
+    overlaps = [(own, other, own.overlap(other)) for own, other in views]
+    # The sum of indices settles a draw alike whichever table comes first.
+    own, other, inside = min(overlaps, key=lambda view: (view[2].sum(), view[0].sky_indices.sum()))
     density = other.density(slice(None))
     sample = _Sample(fit, own, density, inside, radius_arcsec)
     likeliest = sample.best_systematic()
@@ -129,7 +125,7 @@ class _Sample:
         sampled = inside & ((own.sky_indices * 0x2545F4914F6CDD1D >> 32) % every == 0)
         self.pairs = pairs = np.flatnonzero(sampled[own.rows])
         self.fit, self.density, self.radius_arcsec = fit.take(pairs), density[pairs], radius_arcsec
-        paired, self.rows = np.unique(own.rows[pairs], return_inverse=True)
+        paired, self.rows = distinct_rows(own.rows[pairs])
         self.n_paired, self.n_unpaired = len(paired), int(sampled.sum()) - len(paired)
         self.best_fraction = cache(self._best_fraction)
 

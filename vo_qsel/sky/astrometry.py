@@ -27,7 +27,7 @@ class Astrometry:
     def __init__(self, table: pa.Table, defaults: Defaults, whole: pa.Table | None = None) -> None:
         """``whole`` is the table that these columns were read from, whose values break exact ties."""
         self.table, self.defaults = table, defaults
-        self.ra, self.dec = sphere.frozen(floats(table, "ra")), sphere.frozen(floats(table, "dec"))
+        self.ra, self.dec = sphere.flat(floats(table, "ra")), sphere.flat(floats(table, "dec"))
         self.side = Side(self.ra, self.dec, table if whole is None else whole)
         self.has_motions = {"pmra", "pmdec"} <= set(table.schema.names)
         self.has_epochs = self._has("epoch") or math.isfinite(defaults.epoch)
@@ -53,6 +53,9 @@ class Astrometry:
 
     def errors(self, rows: Integers) -> tuple[Floats, Floats, Floats]:
         """Semi-axes (arcsec) and angle (degrees). With no angle, it is the circle of equal variance."""
+        if len(rows) > len(self.ra):  # Where rows have many pairs each, work out each row's once.
+            major, minor, angle = self.errors(np.arange(len(self.ra)))
+            return major[rows], minor[rows], angle[rows]
         major, minor = self._values("pos_err_major", rows), self._values("pos_err_minor", rows)
         angle = self._values("pos_err_angle", rows)
         minor = np.where((minor >= 0) & (major >= 0), minor, np.nan)

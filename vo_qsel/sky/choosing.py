@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.kernels import kernel
-from vo_qsel.sky.pairs import Pairs
-from vo_qsel.sky.sphere import Floats, Integers, Mask, frozen
+from vo_qsel.sky.pairs import Pairs, distinct_rows
+from vo_qsel.sky.sphere import Floats, Integers, Mask
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Side:
 
     def precedence(self, rows: Integers) -> Integers:
         """Which of equally good rows wins (lowest first): by Dec, then RA, then the table's other values."""
-        distinct, back = np.unique(rows, return_inverse=True)
+        distinct, back = distinct_rows(rows)
         ra, dec = self.ra[distinct], self.dec[distinct]
         order = np.lexsort((ra, dec))
         if self.table is not None and ((np.diff(ra[order]) == 0) & (np.diff(dec[order]) == 0)).any():
@@ -73,11 +73,13 @@ def _favourites(pairs: Pairs, right: Side, cost: Floats) -> Mask:
     """For each left row, its one cheapest pair."""
     rows, n_rows = pairs.left, pairs.left.max(initial=-1) + 1
     cheapest, tied = np.empty(len(rows), bool), np.zeros(n_rows, bool)
-    _mark_cheapest(frozen(rows, np.int64), frozen(cost), np.empty(n_rows), cheapest, tied)
+    _mark_cheapest(rows, cost, np.empty(n_rows), cheapest, tied)
     if tied.any():
         level = np.flatnonzero(cheapest & tied[rows])
-        level = level[np.lexsort((right.precedence(pairs.right[level]), rows[level]))]
-        cheapest[level[1:][rows[level[1:]] == rows[level[:-1]]]] = False
+        precedence = right.precedence(pairs.right[level])
+        first = np.full(n_rows, len(right))
+        np.minimum.at(first, rows[level], precedence)
+        cheapest[level] = precedence == first[rows[level]]
     return cheapest
 
 
@@ -102,7 +104,7 @@ def contested(*ends: tuple[Integers, int]) -> Integers:
     """The pairs that share a row with another. Each end is the pairs' rows in a table, and its length."""
     shared = np.zeros(len(ends[0][0]), bool)
     for rows, n_rows in ends:
-        _mark_shared(frozen(rows, np.int64), np.zeros(n_rows, np.uint8), shared)
+        _mark_shared(rows, np.zeros(n_rows, np.uint8), shared)
     return np.flatnonzero(shared)
 
 
@@ -113,12 +115,10 @@ def _one_to_one(pairs: Pairs, left: Side, right: Side, cost: Floats) -> Mask:
     left_taken, right_taken = np.zeros(len(left), bool), np.zeros(len(right), bool)
     left_taken[pairs.left[chosen]] = right_taken[pairs.right[chosen]] = True
     rest = np.flatnonzero(~(left_taken[pairs.left] | right_taken[pairs.right]))
-    rest = rest[
-        np.lexsort((right.precedence(pairs.right[rest]), left.precedence(pairs.left[rest]), cost[rest]))
-    ]
-    _take_free(
-        rest, frozen(pairs.left, np.int64), frozen(pairs.right, np.int64), left_taken, right_taken, chosen
-    )
+    precedence = left.precedence(pairs.left[rest]) * len(right) + right.precedence(pairs.right[rest])
+    rest = rest[np.argsort(precedence)]
+    rest = rest[np.argsort(cost[rest], kind="stable")]
+    _take_free(rest, pairs.left, pairs.right, left_taken, right_taken, chosen)
     return chosen
 
 

@@ -7,7 +7,9 @@ share of all weight held by the sets that include it.
 import numpy as np
 
 from vo_qsel.kernels import kernel
+from vo_qsel.parallel import in_threads
 from vo_qsel.sky.choosing import contested
+from vo_qsel.sky.pairs import distinct_rows
 from vo_qsel.sky.repeats import linked_groups
 from vo_qsel.sky.sphere import Floats, Integers
 
@@ -57,41 +59,58 @@ def _sum_over_sets(
 
 def _numbered_within(groups: Integers, rows: Integers) -> tuple[Integers, Integers]:
     """For each pair, its row's number within the group, and how many rows the group has on that side."""
-    span = rows.max() + 1
-    distinct, back = np.unique(groups * span + rows, return_inverse=True)
-    sizes = np.bincount(distinct // span)
-    return back - (np.cumsum(sizes) - sizes)[groups], sizes[groups]
+    distinct, back = distinct_rows(rows)
+    group_of = np.empty(len(distinct), np.int64)
+    group_of[back] = groups
+    sizes, order = np.bincount(group_of), np.argsort(group_of, kind="stable")
+    numbers = np.empty(len(distinct), np.int64)
+    numbers[order] = np.arange(len(distinct)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return numbers[back], sizes[groups]
+
+
+@kernel()
+def _pass_messages(
+    own: Integers, other: Integers, odds: Floats, own_sums: Floats, other_sums: Floats, p: Floats
+) -> None:
+    """In turn from either end, weaken each pair's claim by the other claims on its row there."""
+    for pair in range(len(p)):
+        p[pair] = odds[pair]
+        own_sums[own[pair]] += odds[pair]
+    for turn in range(2 * _ROUNDS):
+        rows, sums = (other, other_sums) if turn & 1 else (own, own_sums)
+        next_rows, next_sums = (own, own_sums) if turn & 1 else (other, other_sums)
+        for row in range(len(next_sums)):
+            next_sums[row] = 0.0
+        for pair in range(len(p)):
+            p[pair] = odds[pair] / (1 + max(sums[rows[pair]] - p[pair], 0.0))
+            next_sums[next_rows[pair]] += p[pair]
+    for pair in range(len(p)):
+        p[pair] /= 1 + own_sums[own[pair]]
 
 
 def _by_messages(left: Integers, right: Integers, odds: Floats) -> Floats:
     """Loopy belief propagation, for tangles too large to sum over. It is exact where there is no loop."""
-    (_, left), (_, right) = (np.unique(rows, return_inverse=True) for rows in (left, right))
 
-    def free(rows: Integers, claims: Floats) -> Floats:
-        return 1 / (1 + np.maximum(np.bincount(rows, claims)[rows] - claims, 0))
+    def seen_from(ends: tuple[Integers, Integers]) -> Floats:
+        p = np.empty(len(odds))
+        _pass_messages(*ends, odds, np.zeros(ends[0].max() + 1), np.zeros(ends[1].max() + 1), p)
+        return p
 
-    def seen_from(own: Integers, other: Integers) -> Floats:
-        claims = odds
-        for _ in range(_ROUNDS):
-            claims = odds * free(other, odds * free(own, claims))
-        return claims / (1 + np.bincount(own, claims)[own])
-
+    left, right = distinct_rows(left)[1], distinct_rows(right)[1]
     # The lesser of the two views is the same either way round, and no row's probabilities add to more than 1.
-    return np.minimum(seen_from(left, right), seen_from(right, left))
+    return np.minimum(*in_threads(seen_from, [(left, right), (right, left)]))
 
 
 def _in_tangles(left: Integers, right: Integers, odds: Floats) -> Floats:
     n_left = left.max() + 1
     groups = linked_groups(left, n_left + right, n_left + right.max() + 1)[left]
-    (left_number, n_lefts), (right_number, n_rights) = (
-        _numbered_within(groups, left),
-        _numbered_within(groups, right),
-    )
+    left_number, n_lefts = _numbered_within(groups, left)
+    right_number, n_rights = _numbered_within(groups, right)
+    # The sum has a state for each row of a tangle's longer side and each subset of its shorter side.
     rows = np.where(n_lefts >= n_rights, left_number, right_number)
     partners = np.where(n_lefts >= n_rights, right_number, left_number)
-    is_small = (np.maximum(n_lefts, n_rights) + 1) * 2.0 ** np.minimum(
-        np.minimum(n_lefts, n_rights), 30
-    ) <= _MOST_STATES
+    n_subsets = 1 << np.minimum(n_lefts, n_rights).clip(max=30)
+    is_small = (np.maximum(n_lefts, n_rights) + 1) * n_subsets <= _MOST_STATES
     small = np.flatnonzero(is_small)
     small = small[np.lexsort((rows[small], groups[small]))]
     starts = np.flatnonzero(np.diff(groups[small], prepend=-1, append=-1))
@@ -99,7 +118,8 @@ def _in_tangles(left: Integers, right: Integers, odds: Floats) -> Floats:
     space = np.empty((2, _MOST_STATES))
     _sum_over_sets(starts, rows[small], 1 << partners[small], odds[small], space[0], space[1], exact)
     p[small] = exact
-    p[~is_small] = _by_messages(left[~is_small], right[~is_small], odds[~is_small])
+    if not is_small.all():
+        p[~is_small] = _by_messages(left[~is_small], right[~is_small], odds[~is_small])
     return p
 
 

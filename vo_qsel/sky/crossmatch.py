@@ -20,10 +20,11 @@ from vo_qsel.sky.joining import JOINS, side_by_side
 from vo_qsel.sky.matching import check_find, match_sides
 from vo_qsel.sky.pairs import Neighbours, Pairs, check_radius
 from vo_qsel.sky.sphere import Floats, Mask
+from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES, pick_astrometry, read_astrometry
 from vo_qsel.tables.columns import Header, Picks
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import TableInfo
-from vo_qsel.tables.positions import ASTROMETRIC_ROLES, no_positions_error, pick_astrometry, read_astrometry
+from vo_qsel.tables.positions import no_positions_error
 
 MOTION_ROLES = ("epoch", "pmra", "pmdec")
 
@@ -47,7 +48,8 @@ class Matching:
     find
         ``best`` (one to one), ``best1`` (for each left row), ``best2`` (for each right row) or ``all``.
     join
-        ``inner``, or ``left`` to keep the left rows that match nothing.
+        ``inner``; ``left`` to keep also the left rows that match nothing; ``unmatched`` for only those left rows
+        that have no right row within the radius.
     columns1, columns2
         Which columns give ``ra``, ``dec``, errors, epoch and motions, where they are not recognised.
     motion
@@ -85,6 +87,13 @@ class Matching:
             _check_range(epoch, 1800, 2200, "An epoch", "a year such as 2016.0")
         for error in (self.error1_arcsec, self.error2_arcsec, self.systematic_arcsec):
             _check_range(error, 0, 36000, "A position error", "arcseconds")
+        if self.fraction is not None:
+            check_fraction(self.fraction)
+        if self.join == "unmatched":
+            if self.by_probability:
+                raise InputError("Unmatched rows have no probabilities. Use a left join, and cut on p_match.")
+            # In other modes a row that has a neighbour can lose it to another, and would pass for having none.
+            object.__setattr__(self, "find", "best1")
 
     @property
     def by_probability(self) -> bool:
@@ -132,18 +141,18 @@ class Matching:
             }
         return TableInfo("xmatch", "Two tables matched by position", facts).metadata
 
-    def join_tables(self, left: pa.Table, right: pa.Table) -> pa.Table:
+    def join_tables(self, left: pa.Table, right: pa.Table, picks: Sequence[Picks] = ()) -> pa.Table:
         """Both tables' columns, then ``sep_arcsec``, in the left table's order.
 
         A name that would occur twice ends in ``_1`` or ``_2``. The provenance holds the counts, the columns
-        used and the false-match rate.
+        used and the false-match rate. Unless ``picks`` names each table's columns, they are recognised.
         """
         radius_arcsec, find = self.radius_arcsec, self.find
-        picks = self.picks(left, 1), self.picks(right, 2)
+        picks = picks or (self.picks(left, 1), self.picks(right, 2))
         one, two = self.astrometry(left, picks[0], 1), self.astrometry(right, picks[1], 2)
         facts: dict[str, object] = {**settle_motion(one, two)}
         if self.by_probability:
-            outcome = _by_probability(one, two, radius_arcsec, find, self.fraction, self.systematic_arcsec)
+            outcome = _by_probability(one, two, self)
         elif one.has_motions or two.has_motions:
             met = meetings(one, two, radius_arcsec)
             chosen = choose(met.pairs, one.side, two.side, find, met.pairs.sep_arcsec)
@@ -152,9 +161,8 @@ class Matching:
             outcome = _Outcome(match_sides(one.side, two.side, radius_arcsec, find))
 
         pairs, placed = outcome.pairs, sphere.has_position(one.ra, one.dec)
-        facts |= _counts(1, placed, pairs.left) | _counts(
-            2, sphere.has_position(two.ra, two.dec), pairs.right
-        )
+        facts |= _counts(1, placed, pairs.left)
+        facts |= _counts(2, sphere.has_position(two.ra, two.dec), pairs.right)
         facts |= {"pairs": len(pairs.left), **outcome.facts}
         if outcome.motion_unknown is not None:
             facts["pairs_motion_unknown"] = outcome.motion_unknown.sum()
@@ -206,18 +214,10 @@ def _counts(number: int, placed: Mask, matched_rows: NDArray[np.int64]) -> dict[
     }
 
 
-def _by_probability(
-    one: Astrometry,
-    two: Astrometry,
-    radius_arcsec: float,
-    find: str,
-    fraction: float | None,
-    systematic_arcsec: float | None,
-) -> _Outcome:
-    if fraction is not None:
-        check_fraction(fraction)
+def _by_probability(one: Astrometry, two: Astrometry, how: Matching) -> _Outcome:
+    radius_arcsec, find = how.radius_arcsec, how.find
     met = meetings(one, two, radius_arcsec)
-    found = associate(one, two, met, radius_arcsec, find, fraction, systematic_arcsec)
+    found = associate(one, two, met, radius_arcsec, find, how.fraction, how.systematic_arcsec)
     chosen = choose(met.pairs, one.side, two.side, find, found.cost)
     pairs, p_match = met.pairs.take(chosen), found.p_match[chosen]
     own = met.pairs.right if find == "best2" else met.pairs.left

@@ -9,7 +9,7 @@ from vo_qsel.parallel import over_rows
 from vo_qsel.sky import healpix
 from vo_qsel.sky.coverage import MAX_REACH_ARCMIN, MIN_REACH_ARCMIN, check_reach
 from vo_qsel.sky.grid import DEC, RA, Grid, build_grid, gather_around
-from vo_qsel.sky.sphere import Floats, Integers, frozen, unit_vectors
+from vo_qsel.sky.sphere import Floats, Integers, flat, unit_vectors
 
 USUAL_REACH_ARCMIN = 6.0
 
@@ -99,7 +99,7 @@ def local_density(
     order, reach_deg = _order(reach_arcmin), reach_arcmin / 60
     cells, back = np.unique(healpix.nested_index(ra_deg, dec_deg, order), return_inverse=True)
     ra, dec = healpix.cell_centres(cells, order)
-    grid = build_grid(frozen(other_ra), frozen(other_dec), reach_deg / 2, reach_deg / 4)
+    grid = build_grid(flat(other_ra), flat(other_dec), reach_deg / 2, reach_deg / 4)
     usable = grid.sources[: grid.starts[-1]]
     vectors = unit_vectors(usable[:, RA], usable[:, DEC])
     out = np.empty(len(cells))

@@ -22,6 +22,7 @@ RA, DEC, ROW = 0, 1, 2
 
 _OWNER, _FIRST, _STOP = 0, 1, 2
 _SMALLEST_CELL_DEG = 1e-8
+_LAST_RA_DEG = float(np.nextafter(360.0, 0.0))
 
 
 class Grid(NamedTuple):
@@ -87,7 +88,7 @@ def _put(ra_deg: Floats, dec_deg: Floats, first_row: int, places: NDArray[np.int
 
 
 def build_grid(ra_deg: Floats, dec_deg: Floats, height_deg: float, width_deg: float) -> Grid:
-    """Index `frozen` positions in cells of about this size."""
+    """Index `flat` positions in cells of about this size."""
     n_rows = len(ra_deg)
     if n_rows > MAX_SOURCES:
         raise LimitError(f"A table of {n_rows:,} rows is past the {MAX_SOURCES:,} that are matched at once.")
@@ -116,7 +117,7 @@ def gather(
     """
     count = 0
     if east - west >= 360.0:
-        west, east = 0.0, 360.0
+        west, east = 0.0, _LAST_RA_DEG  # Not 360, or the sources at RA 0 would be found twice.
     first_zone = int((max(south, -90.0) + 90.0) * grid.zones_per_deg)
     last_zone = int((min(north, 90.0) + 90.0) * grid.zones_per_deg)
     for turn in range(-1 if east >= 360.0 else 0, 2 if west < 0.0 else 1):

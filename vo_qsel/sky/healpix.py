@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from vo_qsel.kernels import kernel
 from vo_qsel.parallel import over_rows
-from vo_qsel.sky.sphere import SKY_DEG2, Floats, Integers, frozen, is_position
+from vo_qsel.sky.sphere import SKY_DEG2, Floats, Integers, flat, is_position
 
 MAX_ORDER = 29
 _CHUNK_ROWS = 1 << 17
@@ -98,7 +98,7 @@ def _finest_indices(ra_deg: Floats, dec_deg: Floats, out: Integers) -> None:
 
 def nested_index(ra_deg: ArrayLike, dec_deg: ArrayLike, order: int = MAX_ORDER) -> Integers:
     """The cell of each position, or -1 for no position. A cell's parent is always ``index >> 2``."""
-    ra, dec = frozen(ra_deg), frozen(dec_deg)
+    ra, dec = flat(ra_deg), flat(dec_deg)
     if len(ra) != len(dec):
         raise ValueError(f"{len(ra)} right ascensions came with {len(dec)} declinations.")
     out = np.empty(len(ra), np.int64)
@@ -136,7 +136,7 @@ def ring_index(ra_deg: ArrayLike, dec_deg: ArrayLike, order: int) -> Integers:
     """The cell of each position in the RING scheme, as maps use it, or -1. Any frame's longitudes will do."""
     nested = nested_index(ra_deg, dec_deg, order)
     out = np.empty(nested.shape, np.int64)
-    _ring_indices(frozen(nested, np.int64), int(order), out.reshape(-1))
+    _ring_indices(flat(nested, np.int64), int(order), out.reshape(-1))
     return out
 
 
@@ -156,7 +156,7 @@ def _centres(nested: Integers, order: int, ra_deg: Floats, dec_deg: Floats) -> N
 def cell_centres(nested: ArrayLike, order: int) -> tuple[Floats, Floats]:
     """RA and Dec of the centres of cells, given by nested index."""
     ra, dec = np.empty(np.shape(nested)), np.empty(np.shape(nested))
-    _centres(frozen(nested, np.int64), int(order), ra.reshape(-1), dec.reshape(-1))
+    _centres(flat(nested, np.int64), int(order), ra.reshape(-1), dec.reshape(-1))
     return ra, dec
 
 
@@ -190,7 +190,7 @@ def _neighbourhoods(nested: Integers, order: int, out: Integers) -> None:
 
 def neighbourhoods(nested: ArrayLike, order: int) -> Integers:
     """For each cell, itself and the eight around it, shape (n, 9). If there are only seven, one repeats."""
-    cells = frozen(nested, np.int64)
+    cells = flat(nested, np.int64)
     out = np.empty((len(cells), 9), np.int64)
     _neighbourhoods(cells, int(order), out)
     return out

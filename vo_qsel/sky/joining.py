@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,10 @@ from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
 
-JOINS = ("inner", "left")
+JOINS = ("inner", "left", "unmatched")
+
+_MOTION_UNKNOWN, _NO_POSITION = 1, 2
+_ROWS_WORTH_THREADS = 20_000
 
 
 def side_by_side(
@@ -29,11 +32,15 @@ def side_by_side(
     motion_unknown: Mask | None,
 ) -> pa.Table:
     """A row for each pair (they come in left order) and, in a left join, for each unmatched left row."""
+    if join == "unmatched":
+        return _unmatched(left, pairs, left_has_position)
     left_rows, right_rows = pairs.left, pa.array(pairs.right)
     columns = {
         name: pa.array(values) for name, values in {"sep_arcsec": pairs.sep_arcsec, **pair_columns}.items()
     }
-    flags = np.zeros(len(left_rows), np.int8) if motion_unknown is None else motion_unknown.astype(np.int8)
+    flags = np.zeros(len(left_rows), np.int8)
+    if motion_unknown is not None:
+        flags[motion_unknown] = _MOTION_UNKNOWN
     if join == "left":
         n_pairs = np.bincount(pairs.left, minlength=len(left))
         left_rows = np.repeat(np.arange(len(left)), np.maximum(n_pairs, 1))
@@ -41,19 +48,30 @@ def side_by_side(
         pair_numbers = pa.array(np.cumsum(is_pair) - 1, mask=~is_pair)
         right_rows = right_rows.take(pair_numbers)
         columns = {name: values.take(pair_numbers) for name, values in columns.items()}
-        pair_flags, flags = flags, np.where(left_has_position[left_rows], 0, 2)
+        pair_flags, flags = flags, np.where(left_has_position[left_rows], 0, _NO_POSITION)
         flags[is_pair] = pair_flags
     if join == "left" or motion_unknown is not None:
-        columns["match_flags"] = pa.array([None, "motion_unknown", "no_position"]).take(flags)
+        columns["match_flags"] = _named(flags)
     added = declared_table(columns)
 
-    sources = [(column, left_rows) for column in left.columns] + [
-        (column, right_rows) for column in right.columns
-    ]
-    taken = list(in_threads(lambda source: source[0].take(source[1]), sources))
-    return pa.Table.from_arrays(
-        [*taken, *added.columns], schema=_schema(left.schema, right.schema, added.schema)
-    )
+    def taken(table: pa.Table, rows: pa.Array) -> Iterable[pa.ChunkedArray]:
+        if len(rows) < _ROWS_WORTH_THREADS:
+            return table.take(rows).columns
+        return in_threads(lambda column: column.take(rows), table.columns)
+
+    arrays = [*taken(left, pa.array(left_rows)), *taken(right, right_rows), *added.columns]
+    return pa.Table.from_arrays(arrays, schema=_schema(left.schema, right.schema, added.schema))
+
+
+def _unmatched(left: pa.Table, pairs: Pairs, has_position: Mask) -> pa.Table:
+    rows = np.flatnonzero(np.bincount(pairs.left, minlength=len(left)) == 0)
+    added = declared_table({"match_flags": _named(np.where(has_position[rows], 0, _NO_POSITION))})
+    schema = _schema(left.schema, pa.schema([]), added.schema)
+    return pa.Table.from_arrays([*left.take(rows).columns, *added.columns], schema=schema)
+
+
+def _named(flags: NDArray[np.integer]) -> pa.Array:
+    return pa.array([None, "motion_unknown", "no_position"]).take(flags)
 
 
 def _schema(left: pa.Schema, right: pa.Schema, added: pa.Schema) -> pa.Schema:
@@ -74,4 +92,5 @@ def _schema(left: pa.Schema, right: pa.Schema, added: pa.Schema) -> pa.Schema:
 def _secondary(field: pa.Field) -> pa.Field:
     """A table has one main position and one main id: the left table's."""
     info = ColumnInfo.of(field)
-    return replace(info, ucd=re.sub(r";meta\.main\b|_MAIN$", "", info.ucd)).field(field.name, field.type)
+    ucd = re.sub(r";meta\.main\b|_MAIN$", "", info.ucd)
+    return field if ucd == info.ucd else replace(info, ucd=ucd).field(field.name, field.type)

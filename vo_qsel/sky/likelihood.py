@@ -31,12 +31,10 @@ class Offsets(NamedTuple):
     def log_density(self, systematic_arcsec: float) -> Floats:
         """Of the offset, per square arcsecond, if the two rows are one object."""
         floor = systematic_arcsec**2 + _LEAST_VARIANCE_ARCSEC2
-        determinant = np.maximum(self.along * self.across - self.mixed**2, 0) + floor * (
-            self.along + self.across + floor
-        )
-        return -(self.sep_arcsec**2 * (self.across + floor) / determinant + np.log(determinant)) / 2 - np.log(
-            2 * np.pi
-        )
+        unfloored = np.maximum(self.along * self.across - self.mixed**2, 0)
+        determinant = unfloored + floor * (self.along + self.across + floor)
+        chi_squared = self.sep_arcsec**2 * (self.across + floor) / determinant
+        return -(chi_squared + np.log(determinant)) / 2 - np.log(2 * np.pi)
 
     def share_within(self, radius_arcsec: float, systematic_arcsec: float) -> Floats:
         """Roughly how often a true pair with these errors falls within the radius."""

@@ -30,7 +30,7 @@ from vo_qsel.sky.sphere import (
     Integers,
     Mask,
     arc_deg,
-    frozen,
+    flat,
 )
 
 MAX_RADIUS_ARCSEC = 180 * ARCSEC_PER_DEG
@@ -75,13 +75,22 @@ def _close_gaps(pairs: Pairs, keep: Mask) -> int:
     return count
 
 
+def distinct_rows(rows: Integers) -> tuple[Integers, Integers]:
+    """The row numbers that occur, rising, and where each of ``rows`` is among them: `np.unique` with no sort."""
+    occurs = np.zeros(rows.max(initial=-1) + 1, bool)
+    occurs[rows] = True
+    distinct, places = np.flatnonzero(occurs), np.empty(len(occurs), np.int64)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[rows]
+
+
 def joined(parts: list[Pairs]) -> Pairs:
     return parts[0] if len(parts) == 1 else Pairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def coordinates(ra_deg: ArrayLike, dec_deg: ArrayLike) -> tuple[Floats, Floats]:
     """Positions in the form that the kernels take."""
-    ra, dec = frozen(ra_deg), frozen(dec_deg)
+    ra, dec = flat(ra_deg), flat(dec_deg)
     if len(ra) != len(dec):
         raise InputError(
             f"{len(ra)} right ascensions came with {len(dec)} declinations; give as many of each."
@@ -181,30 +190,30 @@ class Neighbours:
         ra, dec = coordinates(ra_deg, dec_deg)
         limit = max(MAX_PAIRS, MAX_PAIRS_PER_ROW * (len(ra) + self.n_rows))
         if len(ra) * self.n_rows > limit and self.surely_more_than(ra, dec, 2 * limit / len(ra)):
-            self._check_count(2 * limit, limit)
+            raise self._too_many(limit)
         counts: list[int] = []
 
         def search(rows: slice) -> list[Pairs]:
             parts: list[Pairs] = []
             while not parts or rows.start < rows.stop:
-                self._check_count(sum(counts), limit)
                 part, next_row = self._search(ra, dec, rows, self.n_rows, 2 * CHUNK_ROWS)
                 counts.append(len(part.left))
+                if sum(counts) > limit:
+                    raise self._too_many(limit)
                 parts.append(part)
                 rows = slice(next_row, rows.stop)
             return parts
 
-        found = over_rows(search, len(ra), CHUNK_ROWS)
-        self._check_count(sum(counts), limit)
-        return joined([part for parts in found for part in parts])
+        return joined([part for parts in over_rows(search, len(ra), CHUNK_ROWS) for part in parts])
 
     def surely_more_than(self, ra: Floats, dec: Floats, pairs_per_row: float) -> bool:
         """Whether a sample of the rows has more pairs than this. A few crowded rows cannot make it so."""
         n_sampled = min(max(len(ra) // 64, 8 * _CROWDED_ROWS), 1024, len(ra))
         enough = math.ceil(pairs_per_row * n_sampled)
         most = min(math.ceil(enough / _CROWDED_ROWS), self.n_rows)
-        rows = np.random.default_rng(0).choice(len(ra), n_sampled, replace=False)
-        part, _ = self._search(frozen(ra[rows]), frozen(dec[rows]), slice(0, n_sampled), most, enough + most)
+        # Steps of the golden ratio are even, yet fall in step with no pattern in the order of the rows.
+        rows = (np.arange(n_sampled) * (math.sqrt(5) - 1) / 2 % 1 * len(ra)).astype(np.int64)
+        part, _ = self._search(ra[rows], dec[rows], slice(0, n_sampled), most, enough + most)
         return len(part.left) > enough
 
     def _search(self, ra: Floats, dec: Floats, rows: slice, most: int, room: int) -> tuple[Pairs, int]:
@@ -218,10 +227,8 @@ class Neighbours:
         # Where little of the room was used, a copy lets the rest go.
         return out.take(slice(count) if 4 * count > size else np.arange(count)), int(left_over[0])
 
-    def _check_count(self, n_pairs: float, limit: int) -> None:
-        if n_pairs > limit:
-            raise LimitError(
-                f"More than {limit:,} pairs lie within {self.radius_deg * ARCSEC_PER_DEG:g} arcsec, which "
-                "is the limit. Use a smaller radius, or remove rows that share a placeholder position "
-                "such as 0, 0."
-            )
+    def _too_many(self, limit: int) -> LimitError:
+        return LimitError(
+            f"More than {limit:,} pairs lie within {self.radius_deg * ARCSEC_PER_DEG:g} arcsec, which is the "
+            "limit. Use a smaller radius, or remove rows that share a placeholder position such as 0, 0."
+        )

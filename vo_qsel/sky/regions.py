@@ -302,11 +302,11 @@ class Patches(Region):
 
     def __init__(self, ra: ArrayLike, dec: ArrayLike, radius_deg: float) -> None:
         _require(radius_deg, 0, 180, "The radius around each position")
-        indices = healpix.nested_index(sphere.frozen(ra), sphere.frozen(dec))
+        indices = healpix.nested_index(sphere.flat(ra), sphere.flat(dec))
         order = np.argsort(indices, kind="stable")[np.count_nonzero(indices < 0) :]
         self._indices = indices[order]
-        self.ra: Floats = sphere.frozen(ra)[order]
-        self.dec: Floats = sphere.frozen(dec)[order]
+        self.ra: Floats = sphere.flat(ra)[order]
+        self.dec: Floats = sphere.flat(dec)[order]
         self.radius_deg = float(radius_deg)
 
     def contains(self, ra_deg: ArrayLike, dec_deg: ArrayLike, margin_deg: float = 0.0) -> Mask:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from vo_qsel.kernels import kernel
 from vo_qsel.sky.grid import DEC, RA, ROW
 from vo_qsel.sky.pairs import Neighbours
-from vo_qsel.sky.sphere import Integers, frozen
+from vo_qsel.sky.sphere import Integers, flat
 
 
 def _first_of_group(earlier: Integers, row: int) -> int:
@@ -35,7 +35,7 @@ def _label(left: Integers, right: Integers, labels: Integers) -> None:
 def linked_groups(one: Integers, other: Integers, n_items: int) -> Integers:
     """Number the groups into which links join items, from 0 in order of first appearance."""
     labels = np.arange(n_items)
-    _label(frozen(one, np.int64), frozen(other, np.int64), labels)
+    _label(flat(one, np.int64), flat(other, np.int64), labels)
     return labels
 
 
@@ -46,7 +46,8 @@ def group_labels(ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) ->
     """
     neighbours = Neighbours(ra_deg, dec_deg, radius_arcsec)
     sources = neighbours.grid.sources
-    pairs = neighbours.pairs(
-        sources[:, RA], sources[:, DEC]
-    )  # In the grid's own order, memory is read in order.
+    # In the grid's own order, memory is read in order. Of many rows at one position, only one need search.
+    ra, dec = sources[:, RA].copy(), sources[:, DEC].copy()
+    ra[1:][(ra[1:] == ra[:-1]) & (dec[1:] == dec[:-1])] = np.nan
+    pairs = neighbours.pairs(ra, dec)
     return linked_groups(sources[pairs.left, ROW].astype(np.int64), pairs.right, len(sources))

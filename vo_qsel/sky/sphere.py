@@ -22,11 +22,9 @@ _GALACTIC_POLE_DEC_DEG = 27.12825118085622
 _CELESTIAL_POLE_L_DEG = 122.9319185680026
 
 
-def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray:
-    """A flat, contiguous, read-only view, so that a kernel is compiled once whatever its callers hold."""
-    view = np.ascontiguousarray(values, dtype).reshape(-1)
-    view.flags.writeable = False
-    return view
+def flat(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray:
+    """The values in one contiguous row, as kernels take them. They are copied only if they must be."""
+    return np.ascontiguousarray(values, dtype).reshape(-1)
 
 
 def is_position(ra_deg: float, dec_deg: float) -> bool:
@@ -73,7 +71,7 @@ def separation_deg(ra1: ArrayLike, dec1: ArrayLike, ra2: ArrayLike, dec2: ArrayL
     """Great-circle distances. The arguments broadcast; scalars give an array of no dimensions."""
     out = np.empty(np.broadcast(ra1, dec1, ra2, dec2).shape)
     a, b, c, d = (
-        frozen(angle if np.shape(angle) == out.shape else np.full(out.shape, angle))
+        flat(angle if np.shape(angle) == out.shape else np.full(out.shape, angle))
         for angle in (ra1, dec1, ra2, dec2)
     )
     _arcs(a, b, c, d, out.reshape(-1))
@@ -100,7 +98,7 @@ def within(
     """Which positions are no further than a radius from one centre."""
     ra, dec = np.broadcast_arrays(ra_deg, dec_deg)
     out = np.empty(ra.shape, bool)
-    _within(frozen(ra), frozen(dec), float(centre_ra), float(centre_dec), float(radius_deg), out.reshape(-1))
+    _within(flat(ra), flat(dec), float(centre_ra), float(centre_dec), float(radius_deg), out.reshape(-1))
     return out
 
 
