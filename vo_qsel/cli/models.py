@@ -232,7 +232,6 @@ def reproduce(
     **reading: Any,
 ) -> None:
     """Run a paper's experiments on a labelled table or, with no FILE, on the archives."""
-    from vo_qsel.models.archive_sample import fetch_paper_sample
     from vo_qsel.models.labels import read_labelled
     from vo_qsel.models.papers import reproduce_carballo, reproduce_gao
     from vo_qsel.reports import carballo2004, gao2008
@@ -248,6 +247,8 @@ def reproduce(
         if file:
             labelled = read_labelled(file, **reading)
         else:
+            from vo_qsel.models.archive_sample import fetch_paper_sample
+
             labelled = fetch_paper_sample(paper, inputs, archive_rows, catalogs, progress, **reading)
         if paper == "gao2008":
             title = gao2008.TITLE

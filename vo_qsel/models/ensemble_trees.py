@@ -10,6 +10,7 @@ from vo_qsel.kernels import kernel
 
 _MOST_ROWS = 500_000
 _LEAF = -1
+_BLOCK_ROWS = 128
 
 
 class BoostedTrees(NamedTuple):
@@ -77,7 +78,7 @@ class BoostedTrees(NamedTuple):
     def log_odds(self, features: NDArray[np.float64]) -> NDArray[np.float64]:
         """For (rows, features), with NaN for missing."""
         total = np.zeros(len(features))
-        _add_leaves(np.ascontiguousarray(features), *self, total)
+        _add_leaves(np.ascontiguousarray(features), *self, *np.empty((2, _BLOCK_ROWS), np.int64), total)
         return total
 
 
@@ -88,12 +89,26 @@ def _add_leaves(
     feature: NDArray[np.int64],
     value: NDArray[np.float64],
     children: NDArray[np.int64],
+    rows: NDArray[np.int64],
+    nodes: NDArray[np.int64],
     total: NDArray[np.float64],
 ) -> None:
-    for root in roots:
-        for row in range(len(features)):
-            node = root
-            while feature[node] != _LEAF:
-                x = features[row, feature[node]]
-                node = children[node, (x > value[node]) + 2 * np.isnan(x)]
-            total[row] += value[node]
+    """A block of rows goes down a tree level by level, so that no row's step waits for its previous one.
+
+    ``rows`` and ``nodes`` are room for the rows that have not yet reached a leaf, and for where they are.
+    """
+    for start in range(0, len(features), _BLOCK_ROWS):
+        for root in roots:
+            walking = min(_BLOCK_ROWS, len(features) - start)
+            for place in range(walking):
+                rows[place], nodes[place] = start + place, root
+            while walking:
+                kept = 0
+                for place in range(walking):
+                    row, node = np.uint64(rows[place]), np.uint64(nodes[place])
+                    is_split = feature[node] != _LEAF
+                    x = features[row, np.uint64(max(feature[node], 0))]
+                    total[row] += 0.0 if is_split else value[node]
+                    rows[kept], nodes[kept] = row, children[node, (x > value[node]) + 2 * np.isnan(x)]
+                    kept += is_split
+                walking = kept

@@ -179,7 +179,7 @@ class EnsembleClassifier(_TwoClassEstimator):
     optional_inputs = ("errors", "j_mag", "h_mag", "k_mag", "w1_mag", "w2_mag", "first_peak")
 
     def __init__(
-        self, n_networks: int = 8, n_trees: int = 400, epochs: int = 40, random_state: int = 0
+        self, n_networks: int = 8, n_trees: int = 400, epochs: int = 20, random_state: int = 0
     ) -> None:
         self.n_networks = n_networks
         self.n_trees = n_trees

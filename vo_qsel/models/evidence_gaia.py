@@ -55,7 +55,7 @@ def ln_astrometry(sources: pa.Table, rows: NDArray[np.intp]) -> NDArray[np.float
 
 
 def draw_astrometry(
-    is_star: NDArray[np.bool_], gaia_g: NDArray[np.floating], rng: np.random.Generator
+    is_star: NDArray[np.bool_], gaia_g: NDArray[np.floating], rng: "np.random.Generator"
 ) -> dict[str, NDArray[np.floating]]:
     """Simulated Gaia columns, with errors like those of its third release."""
     n_rows = len(is_star)

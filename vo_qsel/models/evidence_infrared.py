@@ -50,7 +50,9 @@ class InfraredColours(NamedTuple):
     scatter: NDArray[np.float64]
     """(classes, bands, bands): the scale matrix of the residuals."""
 
-    def draw(self, label: NDArray[np.intp], inputs: NDArray, rng: np.random.Generator) -> NDArray[np.float64]:
+    def draw(
+        self, label: NDArray[np.intp], inputs: NDArray, rng: "np.random.Generator"
+    ) -> NDArray[np.float64]:
         """(bands, rows): simulated colours of objects of the given classes and covariates."""
         colours = np.empty((self.scatter.shape[1], len(label)))
         for index, (coefficients, scatter) in enumerate(zip(*self, strict=True)):
