@@ -226,7 +226,7 @@ def beside_a_selection(ours: Server, peer: Server) -> None:
 def _beside_a_job(name: str, ours: Server, job_list: str, **fields: object) -> None:
     idle_s, _ = timings(ours, Server.cone_search, centres(200, 5))
     _, job = ours.ask("POST", job_list, PHASE="RUN", **fields)
-    time.sleep(2)
+    time.sleep(0.5)
     busy_s, _ = timings(ours, Server.cone_search, centres(200, 6))
     slowest_poll_s = max(timings(ours, lambda server, _: server.ask("GET", job), [0])[0] for _ in range(200))
     assert ours.ask("GET", f"{job}/phase")[0] == b"EXECUTING", ours.ask("GET", job)[0]

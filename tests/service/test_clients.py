@@ -20,12 +20,6 @@ from tests.service.serving import (
     taplint_faults,
 )
 
-pytestmark = pytest.mark.filterwarnings(
-    # pyvo and TapPlus leave their responses and connections to the garbage collector.
-    "ignore::ResourceWarning",
-    "ignore::pytest.PytestUnraisableExceptionWarning",
-)
-
 MATCH = (
     "SELECT u.n, s.id FROM TAP_UPLOAD.mine AS u JOIN catalogs.stars AS s "
     "ON 1 = CONTAINS(POINT('ICRS', s.ra, s.dec), CIRCLE('ICRS', u.ra, u.dec, 0.5 / 3600))"

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from tests.service.serving import serving
 from vo_qsel.selection.demo import run_demo
 from vo_qsel.store.store import Store
@@ -12,7 +10,6 @@ from vo_qsel.store.store import Store
 MANUAL = Path(__file__).parents[2] / "docs/service.md"
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_the_examples_run(home):
     run, _ = run_demo(Store())
     made = {"__name__": "manual"}

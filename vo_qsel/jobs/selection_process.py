@@ -46,6 +46,7 @@ def main() -> None:
             send(run=run.name, folder=run.folder.name, notes=run.summary.notes)
         except (QselError, OSError) as error:
             send(error=str(error))
+        _release_memory()
 
 
 def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
@@ -57,11 +58,17 @@ def _read_orders(orders: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _warm_up() -> None:
-    """Load the pipeline, the model and the compiled code, perhaps before there is an order."""
+    """Load the pipeline and the model, perhaps before there is an order."""
     from vo_qsel.models.registry import load_model
     from vo_qsel.selection import pipeline  # noqa: F401
 
     load_model()
+
+
+def _release_memory() -> None:
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
 
 
 def _throttled(send: Callable[..., None]) -> Progress:

@@ -174,6 +174,7 @@ def row_ids(name: str) -> Response:
 def find(name: str) -> Response:
     """The source that has a designation, as in target lists, or an id, as in the page's table."""
     view, text = _view(name), str(json_body().get("text", "")).strip()
+    text = text.encode(errors="replace").decode()  # JSON may hold half a character, and Arrow cannot.
     (row_id,) = by_name(view.run, [text], view.id_name, np.array([-1])).tolist()
     if row_id < 0:
         raise NotFoundError(f"No source of this run has the designation or {view.id_name} {shortened(text)}.")

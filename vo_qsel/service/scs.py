@@ -21,7 +21,7 @@ blueprint = Blueprint("scs", __name__, url_prefix="/scs")
 
 
 @blueprint.route("", methods=["GET", "POST"], strict_slashes=False)
-@blueprint.route("/<table_name>", methods=["GET", "POST"])
+@blueprint.route("/<table_name>", methods=["GET", "POST"], strict_slashes=False)
 def search(table_name: str = "qsel.candidates") -> Response:
     service = current_service()
     parameters = request_parameters()
