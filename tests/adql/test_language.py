@@ -32,6 +32,8 @@ BIG = 1237652943176138869
         ("ROUND(2.5)", 3.0),
         ("ROUND(1234, -2)", 1200),
         (f"FLOOR({BIG})", BIG),
+        ("FLOOR(7 / 2) / 2", 1.5),
+        ("10 * ROUND(kind) / 4", 2.5),
         ("CEILING(-1.5)", -1.0),
         ("TRUNCATE(0.29, 2)", 0.29),
         ("TRUNCATE(CAST(0.29 AS REAL), 2)", 0.29),

@@ -83,6 +83,11 @@ def test_a_union_claims_only_the_unit_that_its_parts_share(engine):
     assert ColumnInfo.of(field) == ColumnInfo()
 
 
+def test_except_keeps_the_unit_of_the_query_that_its_rows_come_from(engine):
+    field = engine.run("SELECT pmra FROM stars EXCEPT SELECT kind FROM kinds").table().schema.field(0)
+    assert ColumnInfo.of(field).unit == "mas/yr"
+
+
 def test_names_are_unique_and_predictable(engine):
     upload = pa.table({"ra": [1.0], "2MASS": ["x"], "ra_2": [2.0]})
     query = 'SELECT a.*, b.ra, b."2MASS", SIN(a.ra), 1 + 1 FROM TAP_UPLOAD.t a, TAP_UPLOAD.t b'

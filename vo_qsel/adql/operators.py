@@ -62,7 +62,8 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
     )
     info = ColumnInfo(unit=_unit_after(op, left, right))
     kind = common_kind([left, right], op, at)
-    kind = Kind.LONG if kind in INTEGERS else kind
+    if kind in INTEGERS:
+        kind = Kind.DOUBLE if op == "/" and any(map(_is_rounded, (left, right))) else Kind.LONG
     # Dividing by infinity would give 0, and so hide an earlier division by zero.
     left, right = as_kind(left, kind), as_kind(settled(right) if op in "/%" else right, kind)
     if kind is Kind.DOUBLE and op in _SUMS and number_in(left) is not None and number_in(right):
@@ -75,6 +76,13 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
     else:
         sql = f"({left.sql} {op} {right.sql})"
     return Value(sql, kind, op, [left, right], info, may_be_nan=kind in REALS)
+
+
+def _is_rounded(integer: Value) -> bool:
+    """In ADQL, FLOOR and its like give reals. We keep an integer exact through them, up to a division."""
+    if integer.op in ("+", "-", "*", "negative", "widened"):
+        return any(map(_is_rounded, integer.args))
+    return integer.op in ("CEILING", "FLOOR", "ROUND", "TRUNCATE")
 
 
 def _unit_after(op: str, left: Value, right: Value) -> str:

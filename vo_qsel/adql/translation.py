@@ -104,7 +104,8 @@ class Translator:
                 columns.append(replace(first, source=None))
             else:
                 kind = common_kind(values, node.operator, node.at)
-                columns.append(Value("", kind, "output", (), shared_info(values), first.name))
+                info = shared_info(values) if node.operator.startswith("UNION") else first.info
+                columns.append(Value("", kind, "output", (), info, first.name))
         selects = []
         for operand in operands:
             items = (
