@@ -26,7 +26,7 @@ from vo_qsel.sky import healpix, sphere
 from vo_qsel.sky.regions import Cone
 
 LSDB_SCRIPT = Path(__file__).with_name("lsdb_script.py")
-WORK = ("xmatch", "lsdb", "select", "classify", "folders", "cluster")
+WORK = ("xmatch", "lsdb", "select", "classify", "table", "publish", "folders", "cluster")
 ORDER, CELL_ROWS = 3, 833_334
 """15,500 sources a square degree, much as in SDSS, whatever the size: a larger catalogue covers more sky."""
 
@@ -84,6 +84,8 @@ def measure(inputs: Path, scratch: Path, millions: int, work: list[str]) -> Iter
         "xmatch": ["xmatch", sdss, twomass, "--find=best1", "-o", out],
         "select": [*select, f"--catalog=sdss={sdss}"],
         "classify": ["classify", sdss, "-o", out],
+        "table": ["select", "--table", sdss, "--offline", "-o", out, f"--catalog=2mass={twomass}"],
+        "publish": ["publish", sdss, "--name=sdss"],
         # Without the catalogue's own description these are plain files, which must be copied in sky order.
         "folders": ["xmatch", sdss / "dataset", twomass / "dataset", "--find=best1", "-o", out],
     }
@@ -92,7 +94,9 @@ def measure(inputs: Path, scratch: Path, millions: int, work: list[str]) -> Iter
     for name in (name for name in commands if name in work):
         command = [VO_QSEL, *commands[name]]
         seconds, memory_mb = timed_on_cluster(command, scratch) if name == "cluster" else timed(command)
-        note = f"{memory_mb:.0f} MB, {seconds / millions:.2f} s a million, {pq.read_metadata(out).num_rows:,} rows out"
+        note = f"{memory_mb:.0f} MB, {seconds / millions:.2f} s a million"
+        if out in command:
+            note += f", {pq.read_metadata(out).num_rows:,} rows out"
         print(f"| `{name}`, {size} | {seconds:.3g} s | | | | {note} |", flush=True)
         shutil.rmtree(scratch / "home", ignore_errors=True)
         yield name, seconds

@@ -4,9 +4,11 @@ import base64
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -264,3 +266,16 @@ def test_a_report_lists_candidates_and_follow_up_even_with_no_positions(tmp_path
     assert page.count("J000400.00+030000.0") == 2
     assert "Source 0" in page
     assert "1.23" in page
+
+
+def test_the_manuals_examples_run_with_simulated_catalogues_for_the_archives(tmp_path):
+    sky = simulate_sky(Cone(127.5, 1.5, 0.3), 0, ("sdss", "2mass", "wise"))
+    archives = [f"--catalog={name}={path}" for name, path in sky.write(tmp_path).items()]
+    saved(tmp_path, "mine.csv", mine := sky.catalogs["sdss"].slice(0, 500))
+    saved(tmp_path, "night1.csv", mine.select(["ra", "dec"]).append_column("class", [["star"] * len(mine)]))
+    pages = (Path(__file__).parents[2] / "docs" / name for name in ("selecting.md", "observing.md"))
+    lines = [line for page in pages for line in re.findall(r"(?m)^vo-qsel (.*)", page.read_text())]
+    assert len(lines) == 7
+    for words in (shlex.split(line, comments=True) for line in lines):
+        typed(*words, *(archives if words[0] == "select" else []))
+    assert len(read_table("observed.fits")) > 100

@@ -21,6 +21,7 @@ from vo_qsel.selection.followup import Outcome, load_results
 from vo_qsel.selection.target_files import ds9_regions, starlist
 from vo_qsel.selection.targets import Goal, choose_targets
 from vo_qsel.selection.visibility import Night, site_from
+from vo_qsel.sky.regions import Box
 from vo_qsel.store import observations
 
 RA, DEC = st.floats(0, 360, exclude_max=True), st.floats(-89.9999, 89.9999)
@@ -43,7 +44,7 @@ def test_names_are_cut_short_not_rounded():
 @example(0.0, 0.0, False)
 @example(127.5, -1.5, True)
 def test_a_name_leads_back_to_its_position(ra, dec, short):
-    assert named_box("SDSS " + designation(ra, dec, short=short)).contains([ra], [dec], 1e-9)[0]
+    assert Box(*named_box("SDSS " + designation(ra, dec, short=short))).contains([ra], [dec], 1e-9)[0]
 
 
 @given(RA, DEC)
@@ -322,3 +323,11 @@ def test_likely_slips_in_a_log_are_pointed_out(store):
 def test_a_budget_says_how_many_targets_lie_below_the_cut(store, run):
     notes = choose_targets(store, run, Goal(budget=run.summary.n_candidates + 7)).notes
     assert "7 of the targets have a p_qso below the run's cut of 0.5." in notes
+
+
+@pytest.mark.parametrize("u", [(21.0, 19.05), (19.05, 21.0)])
+def test_of_an_objects_rows_the_one_that_was_the_target_is_compared(store, u):
+    run = selected(store, {}, table=objects([1.0, 1.0], [0.0, 0.0]).set_column(2, "u", [u]))
+    target = choose_targets(store, run, Goal(budget=1)).rows
+    load_results(store, run, pa.table({"name": target["name"], "class": ["QSO"]}))
+    assert Outcome.of(store, run).rows["row_id"].equals(target["row_id"])

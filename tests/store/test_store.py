@@ -75,6 +75,12 @@ def test_malformed_names_are_refused(name):
         publish(Store(), ROWS, name)
 
 
+@pytest.mark.parametrize("name", [SKY_INDEX, "vo_qsel:key"])
+def test_the_stores_own_column_names_are_refused(name):
+    with pytest.raises(InputError, match="keeps the column name"):
+        publish(Store(), pa.table({name: [1]}), "mine")
+
+
 def test_of_many_writers_of_one_name_one_wins(home):
     def attempt(number):
         try:

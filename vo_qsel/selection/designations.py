@@ -1,18 +1,26 @@
 """IAU-style names, which are positions cut short and never rounded."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from vo_qsel.sky.regions import Box
-
 _FULL = re.compile(r"(\d\d)(\d\d)(\d\d)\.?(\d{0,3})\s*([-+−])(\d\d)(\d\d)(\d\d)\.?(\d{0,2})[a-z]?$", re.I)
 _ABBREVIATED = re.compile(r"J\s*(\d\d)(\d\d)([-+−])(\d\d)(\d\d)$", re.I)
 _SLACK_DEG = 1e-10
 """Keeps a position that is typed as exactly 12:00:00.10 from being cut to .09."""
+
+
+class Box(NamedTuple):
+    """The positions that share a name, in degrees. ``ra_min`` may be just below 0."""
+
+    ra_min: float
+    ra_max: float
+    dec_min: float
+    dec_max: float
 
 
 def designations(ra_deg: ArrayLike, dec_deg: ArrayLike, *, short: bool = False) -> pa.Array:

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.selection.designations import abbreviated_box, named_box
+from vo_qsel.selection.designations import Box, abbreviated_box, named_box
 from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC, object_labels
 from vo_qsel.sky.matching import match
-from vo_qsel.sky.regions import Box, Patches
+from vo_qsel.sky.regions import Patches
 from vo_qsel.store.records import Run
 from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import as_text
@@ -113,8 +113,7 @@ def _boxes(
 ) -> tuple[list[int], NDArray[np.float64]]:
     """The numbers of the names that are of this kind, and their least and greatest RA and Dec as four rows."""
     boxes = {number: box for number, name in enumerate(names) if name and (box := box_of(name))}
-    bounds = [(box.ra_min, box.ra_max, box.dec_min, box.dec_max) for box in boxes.values()]
-    return list(boxes), np.array(bounds, np.float64).reshape(-1, 4).T
+    return list(boxes), np.array(list(boxes.values()), np.float64).reshape(-1, 4).T
 
 
 def _inside(
@@ -129,7 +128,7 @@ def _inside(
     ra_min, ra_max, dec_min, dec_max = bounds[:, pairs.left]
     ra, dec = (values[pairs.right] for values in ra_dec(sources))
     east_deg = (ra - ra_min + 180) % 360 - 180
-    beside_deg = np.maximum(-east_deg, east_deg - (ra_max - ra_min) % 360) * np.cos(np.radians(dec))
+    beside_deg = np.maximum(-east_deg, east_deg - (ra_max - ra_min)) * np.cos(np.radians(dec))
     is_inside = np.maximum(beside_deg, np.maximum(dec_min - dec, dec - dec_max)) <= margin_arcsec / 3600
     fits: Fits = {}
     row_ids = sources["row_id"].to_numpy()[pairs.right[is_inside]]

@@ -1,15 +1,16 @@
 """What the telescope found, set beside what a run foretold. The run itself is never altered."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.archives.surveys import load_surveys
+from vo_qsel.errors import InputError
 from vo_qsel.models.labels import QUASAR
-from vo_qsel.selection.cuts import cuts_of
+from vo_qsel.selection.cuts import best_first, cuts_of
 from vo_qsel.selection.designations import designations
 from vo_qsel.selection.finding import sources_near
 from vo_qsel.selection.forecast import expected_yield
@@ -33,6 +34,8 @@ def load_results(
     labels: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Record a table's classes and redshifts, all or none, and say what was done."""
+    if not 0 < radius_arcsec <= 3600:
+        raise InputError(f"The radius is {radius_arcsec:g} arcsec, but must be above 0 and at most 3600.")
     log = read_log(table, run, radius_arcsec, columns or {}, labels or {})
     sources = run.rows(log.row_ids, ["ra", "dec"])
     stored = latest_results(store, run, sources).to_pylist()
@@ -71,11 +74,13 @@ class Outcome:
     @classmethod
     def of(cls, store: Store, run: Run) -> "Outcome":
         known = observations.read(store, run.summary.simulated)
-        near = sources_near(run, *ra_dec(known), SAME_OBJECT_ARCSEC)
-        near = near.filter(is_first_of_its_object(object_labels(*ra_dec(near))))
+        near = best_first(run.rows(sources_near(run, *ra_dec(known), SAME_OBJECT_ARCSEC)["row_id"]))
+        # Of the rows of one object, the one that a target list would have held: the best that passes the cuts.
+        near = near.take(np.argsort(~replace(cuts_of(run), min_p=0.0).passing(near), kind="stable"))
+        near = near.filter(is_first_of_its_object(object_labels(*ra_dec(near)))).sort_by("row_id")
         found = _latest(known, near)
-        labels = declared_table({name: found[name] for name in ("spec_class", "spec_z")})
-        return cls(run, side_by_side(labels, run.rows(near["row_id"])).filter(found["spec_class"].is_valid()))
+        labels = declared_table({name: found[name] for name in found.schema.names})
+        return cls(run, side_by_side(labels, near).filter(found["spec_class"].is_valid()))
 
     def comparison(self) -> list[str]:
         """Yield against forecast, in words."""

@@ -41,7 +41,8 @@ def layout(
     reserved
         More names to keep free, although ``ours`` lacks them.
     """
-    names, fields, renamed = {*ours.names, *reserved}, [], []
+    names, fields = {*ours.names, *reserved}, []
+    renamed: list[str] = []
     in_any_case = {name.lower() for name in names}
     for field in own:
         if field.name in same:

@@ -71,13 +71,7 @@ def without_copies(rows: pa.Table) -> pa.Table:
 
 def object_labels(ra_deg: NDArray[np.floating], dec_deg: NDArray[np.floating]) -> NDArray[np.integer]:
     """A label for each row, shared by those that steps of up to 1″ link."""
-    # Rows at the very same position go in as one, since n of them would make n² pairs.
-    shared, stand_in = _sharing_a_position(ra_deg, dec_deg), np.arange(len(ra_deg))
-    _, first, place = np.unique(ra_deg[shared] + 1j * dec_deg[shared], return_index=True, return_inverse=True)
-    stand_in[shared] = shared[first][place]
-    stands_in = stand_in == np.arange(len(ra_deg))
-    labels = group_labels(ra_deg[stands_in], dec_deg[stands_in], SAME_OBJECT_ARCSEC)
-    return labels[(np.cumsum(stands_in) - 1)[stand_in]]
+    return group_labels(ra_deg, dec_deg, SAME_OBJECT_ARCSEC)
 
 
 def is_first_of_its_object(labels: NDArray[np.integer]) -> NDArray[np.bool_]:

@@ -143,7 +143,7 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
         notes.append(night.described(ra, dec, added["hours_observable"]))
 
     ours = declared_table(added)
-    arranged = layout(rows.schema, ours.schema)
+    arranged = layout(rows.schema, ours.schema, reserved=("hours_observable", "least_airmass"))
     table = arranged.join(rows, ours).select([*arranged.added, *arranged.schema.names[: rows.num_columns]])
     info = TableInfo.of(run.table.schema)
     provenance = info.provenance | {"goal": json.dumps(asdict(goal), default=float), "forecast": forecast}

@@ -27,8 +27,8 @@ _READ_BYTES = 8 << 20
 
 def storable(table: pa.Table) -> pa.Table:
     """A user's table in the types that every reader of the store, DuckDB included, agrees on."""
-    if SKY_INDEX in table.schema.names:
-        raise InputError(f"The store keeps the column name {SKY_INDEX!r} for itself. Rename that column.")
+    if ours := [name for name in table.schema.names if name == SKY_INDEX or name.startswith("vo_qsel:")]:
+        raise InputError(f"The store keeps the column name {ours[0]!r} for itself. Rename that column.")
     for number, field in enumerate(table.schema):
         if not is_date(field.type):
             # To DuckDB a NaN is a number, and greater than any other.

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ from vo_qsel.store.spool import (
 from vo_qsel.tables.folders import TableFiles, in_memory_bytes
 from vo_qsel.tables.votable_types import as_unicode
 
-Rows = pa.Table | TableFiles
+Rows: TypeAlias = pa.Table | TableFiles
 
 Examining = Callable[[pa.Table], tuple[np.ndarray, np.ndarray, Iterable[str]]]
 """From some rows to their RA and Dec, and the names of the columns that fail the caller's own test there."""
