@@ -39,7 +39,7 @@ def replies(url):
     job = finished(submit(url, "SELECT SUM(ra) FROM runs.patch", PHASE="RUN"))
     return {
         **{path: requests.get(url + path) for path in paths},
-        **{table: query(url, f"SELECT * FROM {table}") for table in tables},
+        **{table: query(url, f"SELECT * FROM {table}", FORMAT="votable/td") for table in tables},
         "job": requests.get(job["url"]),
     }
 
