@@ -60,7 +60,7 @@ def rows(engine):
     """``rows(query, name=table)`` gives a query's rows as tuples."""
 
     def run(query, **uploads):
-        table = engine.run(query, uploads=uploads, timeout_s=120).table()
+        table = engine.run(query, uploads=uploads).table()
         return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
     return run

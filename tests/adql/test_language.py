@@ -125,6 +125,7 @@ def test_condition(rows, condition, ids):
         ("SELECT FLOOR(mag / 20) AS bin, COUNT(*) FROM stars GROUP BY bin ORDER BY 2, 1", [(1, 1), (None, 1), (0, 3)]),
         ("SELECT 2 * (pmra / 3) FROM stars WHERE id < 3 GROUP BY pmra / 3 ORDER BY 1", [(-4,), (2,)]),
         ("SELECT COUNT(DISTINCT kind) FROM stars WHERE kind = 1 GROUP BY kind", [(1,)]),
+        ("SELECT COUNT(*) FROM stars GROUP BY FLOOR(7), CAST(8 AS INTEGER)", [(5,)]),
         ("SELECT 7 AS seven, COUNT(*) FROM stars GROUP BY seven", [(7, 5)]),
         ("SELECT id, label FROM stars NATURAL JOIN kinds ORDER BY id", [(1, "dwarf"), (2, "dwarf")]),
         ("SELECT * FROM kinds JOIN (SELECT id, kind FROM stars WHERE id = 1) s USING (kind)", [(1, "dwarf", 1)]),

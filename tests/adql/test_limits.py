@@ -8,7 +8,7 @@ from contextlib import closing
 import duckdb
 import pytest
 
-from vo_qsel.adql.databases import DatabasePool, Watch
+from vo_qsel.adql.databases import DatabasePool
 from vo_qsel.adql.engine import QueryEngine
 from vo_qsel.adql.limits import QueryLimits
 from vo_qsel.errors import LimitError, QueryError
@@ -56,7 +56,7 @@ def test_the_database_itself_is_locked(home):
     """The second line of defence, should SQL ever be written wrongly."""
     home.mkdir()
     (home / "notes.csv").write_text("x\n1\n")
-    with closing(DatabasePool(home, QueryLimits())) as pool, pool.cursor(Watch(60, None)) as cursor:
+    with closing(DatabasePool(home, QueryLimits())) as pool, pool.cursor(threading.Event()) as cursor:
         for path in ("notes.csv", "tables/../notes.csv"):
             with pytest.raises(duckdb.PermissionException):
                 cursor.execute(f"SELECT * FROM read_csv('{home / path}')")
@@ -104,9 +104,11 @@ def test_what_users_really_send_is_within_the_limits(rows):
 
 
 @pytest.mark.parametrize("query", RUNAWAYS.values(), ids=RUNAWAYS)
-def test_a_time_limit_ends_the_work(engine, rows, query):
-    with pytest.raises(LimitError, match=r"past its time limit of 0\.2 s"):
-        engine.run(query, timeout_s=0.2)
+def test_stopping_ends_the_work(engine, rows, query):
+    stop = threading.Event()
+    threading.Timer(0.2, stop.set).start()
+    with pytest.raises(LimitError, match="was stopped"):
+        engine.run(query, stop=stop)
     used_s = time.process_time()
     time.sleep(0.2)
     assert time.process_time() - used_s < 0.1

@@ -47,7 +47,7 @@ def test_the_settings_file_gives_every_setting_with_its_true_default():
     stated = tomllib.loads(re.sub(r"^#(?=\w)", "", (DEPLOY / "vo-qsel.toml").read_text(), flags=re.MULTILINE))
     defaults = asdict(Settings())
     assert stated.keys() == defaults.keys() - {"home"}
-    assert stated["query_limits"] | {"timeout_s": QueryLimits().timeout_s} == asdict(QueryLimits())
+    assert stated["query_limits"] == asdict(QueryLimits())
     assert (stated["limits"], stated["registration"]) == (defaults["limits"], defaults["registration"])
     assert replace(changed(Settings(), stated), public_url="", query_limits={}) == Settings()
 

@@ -16,38 +16,17 @@ from pathlib import Path
 import duckdb
 
 from vo_qsel.adql.extensions import add_extensions
-from vo_qsel.adql.limits import QueryLimits
-from vo_qsel.errors import LimitError
+from vo_qsel.adql.limits import QueryLimits, check_not_stopped
 from vo_qsel.parallel import CORES
 
 _MOST_IDLE = 16
 _WATCH_INTERVAL_S = 0.02
 
 
-class Watch:
-    """When a query must end: at its time limit, or as soon as it is told to."""
-
-    def __init__(self, timeout_s: float, stop: threading.Event | None) -> None:
-        self._timeout_s, self._stop = timeout_s, stop
-        self._deadline = time.monotonic() + timeout_s
-
-    @property
-    def is_over(self) -> bool:
-        return bool(self._stop and self._stop.is_set()) or time.monotonic() > self._deadline
-
-    def check(self) -> None:
-        if self._stop and self._stop.is_set():
-            raise LimitError("The query was stopped.")
-        if self.is_over:
-            raise LimitError(
-                f"The query ran past its time limit of {self._timeout_s:g} s. "
-                "Narrow it, or run it as an asynchronous job with a longer one."
-            )
-
-
 class _Database:
     def __init__(self, home: Path, limits: QueryLimits) -> None:
-        self.watch: Watch | None = None
+        self.stop = threading.Event()
+        """That of the query which has the database now."""
         self.connection = duckdb.connect(
             config={
                 "threads": CORES,
@@ -61,7 +40,7 @@ class _Database:
                 "enable_external_file_cache": False,
             }
         )
-        add_extensions(self.connection, self._check)
+        add_extensions(self.connection, lambda: check_not_stopped(self.stop))
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
         self.connection.execute(
             "SET GLOBAL parquet_metadata_cache = true"
@@ -71,10 +50,6 @@ class _Database:
         self.connection.execute("SET enable_external_access = false")
         self.connection.execute("SET lock_configuration = true")
 
-    def _check(self) -> None:
-        if self.watch:
-            self.watch.check()
-
 
 class DatabasePool:
     """Opens as many databases as there are queries at once, and interrupts the queries that must end."""
@@ -82,21 +57,21 @@ class DatabasePool:
     def __init__(self, home: Path, limits: QueryLimits) -> None:
         self._home, self._limits = home, limits
         self._idle: list[_Database] = []
-        self._running: dict[duckdb.DuckDBPyConnection, Watch] = {}
+        self._running: dict[duckdb.DuckDBPyConnection, threading.Event] = {}
         self._lock = threading.Lock()
         self._is_watching = False
         self._close_idle = weakref.finalize(self, _close_all, self._idle)
 
     @contextmanager
-    def cursor(self, watch: Watch) -> Iterator[duckdb.DuckDBPyConnection]:
+    def cursor(self, stop: threading.Event) -> Iterator[duckdb.DuckDBPyConnection]:
         """A connection whose temporary tables and views end with it."""
         with self._lock:
             database = self._idle.pop() if self._idle else None
         database = database or _Database(self._home, self._limits)
-        database.watch, is_sound = watch, True
+        database.stop, is_sound = stop, True
         cursor = database.connection.cursor()
         with self._lock:
-            self._running[cursor] = watch
+            self._running[cursor] = stop
             if not self._is_watching:
                 self._is_watching = True
                 threading.Thread(target=self._watch, name="adql-watch", daemon=True).start()
@@ -126,8 +101,8 @@ class DatabasePool:
                     self._is_watching = False
                     return
                 # Again at each look, as an interruption between two statements is forgotten.
-                for cursor, watch in self._running.items():
-                    if watch.is_over:
+                for cursor, stop in self._running.items():
+                    if stop.is_set():
                         with suppress(duckdb.Error):
                             cursor.interrupt()
 

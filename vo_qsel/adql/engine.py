@@ -3,15 +3,16 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 
 import duckdb
 import pyarrow as pa
 
 from vo_qsel.adql.catalogue import Catalogue
-from vo_qsel.adql.databases import DatabasePool, Watch
+from vo_qsel.adql.databases import DatabasePool
 from vo_qsel.adql.faults import explained
 from vo_qsel.adql.functions import ARITIES
-from vo_qsel.adql.limits import MB, QueryLimits
+from vo_qsel.adql.limits import MB, QueryLimits, check_not_stopped
 from vo_qsel.adql.parser import parse
 from vo_qsel.adql.results import Result, finished, result_schema
 from vo_qsel.adql.session import Session
@@ -55,7 +56,6 @@ class QueryEngine:
         uploads: Mapping[str, pa.Table] | None = None,
         maxrec: int | None = None,
         stop: threading.Event | None = None,
-        timeout_s: float | None = None,
     ) -> Result:
         """Run a query to its end.
 
@@ -73,22 +73,23 @@ class QueryEngine:
         QueryError
             The query is malformed, names something that is not there, or meets a value that it cannot use.
         LimitError
-            It is too long, too deep, too slow or too large.
+            It is too long, too deep or too large, or was stopped.
         """
-        watch = Watch(self.limits.timeout_s if timeout_s is None else timeout_s, stop)
+        stop = stop or threading.Event()
+        check = partial(check_not_stopped, stop)
         maxrec = self._row_limit(maxrec)
-        statement = parse(text, ARITIES, self.limits, watch.check)
+        statement = parse(text, ARITIES, self.limits, check)
         own_tables = prepared(uploads or {})
 
         def attempt(catalogue: Catalogue) -> Result:
-            with self._databases.cursor(watch) as cursor:
-                session = Session(cursor, self._index, self.limits.memory_mb * MB // 4, watch.check)
+            with self._databases.cursor(stop) as cursor:
+                session = Session(cursor, self._index, self.limits.memory_mb * MB // 4, check)
                 translator = Translator(catalogue, own_tables, session)
                 with closing(translator.tables):
                     result = self._answer(statement, translator, session, maxrec)
             return result._replace(overflowed=result.overflowed or maxrec == 0)
 
-        return self._on_current_tables(attempt, watch)
+        return self._on_current_tables(attempt, check)
 
     def cone(
         self,
@@ -102,7 +103,7 @@ class QueryEngine:
     ) -> Result:
         """Every column of a table's rows in a cone, in stored order. A radius of 0 gives no rows."""
         cone, maxrec = Cone(ra_deg, dec_deg, radius_deg), self._row_limit(maxrec)
-        watch = Watch(self.limits.timeout_s, stop)
+        check = partial(check_not_stopped, stop or threading.Event())
 
         def attempt(catalogue: Catalogue) -> Result:
             table = catalogue.table(table_name)
@@ -110,12 +111,10 @@ class QueryEngine:
                 raise QueryError(
                     f"{table.name} has no positions, so it has no cone search. Query it in ADQL."
                 )
-            batches = self._index.in_cone(table.origin, cone, table.schema.names, watch.check)
-            return finished(
-                batches if radius_deg else (), table.schema, maxrec, self.limits.disk_mb, watch.check
-            )
+            batches = self._index.in_cone(table.origin, cone, table.schema.names, check)
+            return finished(batches if radius_deg else (), table.schema, maxrec, self.limits.disk_mb, check)
 
-        return self._on_current_tables(attempt, watch)
+        return self._on_current_tables(attempt, check)
 
     def _answer(self, statement: Statement, translator: Translator, session: Session, maxrec: int) -> Result:
         if plain := translator.as_plain_cone(statement):
@@ -135,7 +134,7 @@ class QueryEngine:
             raise QueryError(f"MAXREC is {maxrec}, but must be 0 or more.")
         return min(self.limits.default_maxrec if maxrec is None else maxrec, self.limits.hard_maxrec)
 
-    def _on_current_tables(self, attempt: Callable[[Catalogue], Result], watch: Watch) -> Result:
+    def _on_current_tables(self, attempt: Callable[[Catalogue], Result], check: Callable[[], None]) -> Result:
         """Start again if a table was deleted under the query, as deleting any run does to qsel.candidates."""
         while True:
             catalogue = self.catalogue()
@@ -144,7 +143,7 @@ class QueryEngine:
             except RecursionError:
                 raise LimitError("The query is nested too deep. Name its parts in a WITH clause.") from None
             except (duckdb.Error, pa.ArrowException, OSError, MemoryError) as error:
-                watch.check()
+                check()
                 fault = explained(error, self.limits)
                 if not isinstance(fault, StoreError) or self.catalogue() is catalogue:
                     raise fault from error

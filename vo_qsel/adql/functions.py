@@ -67,7 +67,7 @@ def _rounded(name: str, args: Arguments, at: Place) -> Value:
     places = require(args[1], INTEGERS, name, at) if len(args) > 1 else literal(0)
     wide = as_kind(value, Kind.LONG if value.kind in INTEGERS else Kind.DOUBLE)
     if name in ("CEILING", "FLOOR"):
-        sql = wide.sql if value.kind in INTEGERS else f"{name}({wide.sql})"
+        sql = f"CAST({value.sql} AS BIGINT)" if value.kind in INTEGERS else f"{name}({wide.sql})"
     elif name == "ROUND":
         sql = f"round({wide.sql}, CAST({places.sql} AS INTEGER))"
     else:

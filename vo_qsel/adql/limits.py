@@ -1,6 +1,9 @@
 """What one query may cost."""
 
+import threading
 from dataclasses import dataclass
+
+from vo_qsel.errors import LimitError
 
 MAX_TABLES = 2000
 """Tables and subqueries named in one query: enough for a UNION over a thousand runs."""
@@ -21,8 +24,13 @@ class QueryLimits:
     disk_mb: int = 20_000
     """For working files, and again for the finished result."""
     cache_mb: int = 512
-    """Recently searched parts of the sky, shared by all queries."""
+    """Rows recently read, shared by all queries."""
     default_maxrec: int = 100_000_000
     """As high as the hard limit, because some clients save an overflowed result without a word."""
     hard_maxrec: int = 100_000_000
-    timeout_s: float = 600.0
+
+
+def check_not_stopped(stop: threading.Event) -> None:
+    """Whoever starts a query keeps its time, and sets ``stop`` when that is up."""
+    if stop.is_set():
+        raise LimitError("The query was stopped before its result was complete.")

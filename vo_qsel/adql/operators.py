@@ -226,9 +226,9 @@ def cast(value: Value, target: str, length: int | None, at: Place) -> Value:
     kind = _CAST_KINDS.get(target) or Kind[target]
     value = settled(value)
     if kind is Kind.TEXT and type(value.constant) is int:  # An id may have more digits than any number keeps.
-        sql = literal(str(value.constant)).sql
+        sql = f"CAST('{value.constant}' AS VARCHAR)"
     elif value.kind in (kind, Kind.NULL):
-        sql = as_kind(value, kind).sql
+        sql = f"CAST({value.sql} AS {kind.sql})"
     elif kind is Kind.TEXT and value.kind in (*SHAPES, Kind.ARRAY):
         sql = f"array_to_string({value.sql}, ' ')"
     elif kind is Kind.TEXT and value.kind is Kind.TIMESTAMP:

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from vo_qsel.adql.engine import QueryEngine
 from vo_qsel.adql.features import VERSIONS
+from vo_qsel.adql.limits import check_not_stopped
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.jobs.parameters import Parameters, Upload, shortened
 from vo_qsel.jobs.quota import MB, Quota
-from vo_qsel.jobs.watch import check_not_stopped, until_stopped
+from vo_qsel.jobs.watch import until_stopped
 from vo_qsel.jobs.work import Task
 from vo_qsel.settings import ServiceLimits
 from vo_qsel.tables.formats import Format, format_named

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from vo_qsel.adql.limits import check_not_stopped
 from vo_qsel.errors import LimitError, QselError
 from vo_qsel.jobs.quota import BusyError
 from vo_qsel.settings import ServiceLimits
@@ -17,11 +18,6 @@ _TICK_S = 0.2
 _TURN_S = 0.008
 
 Piece = TypeVar("Piece")
-
-
-def check_not_stopped(stop: threading.Event) -> None:
-    if stop.is_set():
-        raise LimitError("The query was stopped before its result was complete.")
 
 
 def until_stopped(pieces: Iterable[Piece], stop: threading.Event) -> Iterator[Piece]:

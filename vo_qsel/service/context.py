@@ -1,14 +1,11 @@
 """What the views of one mounted service share."""
 
-import math
 import threading
-from dataclasses import replace
 
 from flask import g
 
 from vo_qsel.adql.engine import QueryEngine
 from vo_qsel.adql.limits import QueryLimits
-from vo_qsel.errors import InputError
 from vo_qsel.jobs.drafting import JobDrafts
 from vo_qsel.jobs.queries import QueryWork
 from vo_qsel.jobs.quota import Quota
@@ -31,14 +28,11 @@ class Service:
     def __init__(self, settings: Settings, plugin: Plugin | None = None) -> None:
         self.selections = SelectionWork(settings)
         limits = settings.limits
-        if "timeout_s" in settings.query_limits:
-            raise InputError("Set time limits with limits.sync_seconds and limits.query_job_seconds.")
         query_limits = changed(QueryLimits(), settings.query_limits, "query_limits.")
         self.settings = settings
         self.plugin = plugin
         self.store = Store(settings.home)
-        # The runner and the watch keep the time, and each has its own advice to give.
-        self.engine = QueryEngine(self.store, replace(query_limits, timeout_s=math.inf))
+        self.engine = QueryEngine(self.store, query_limits)
         self.records = JobStore(self.store.home)
         self.quota = Quota(self.records, limits)
         self.queries = QueryWork(self.engine, self.quota, limits)
