@@ -193,7 +193,7 @@ def _compile(entry: _Entry, parts: list[FunctionType], fastmath: list[str]) -> t
     names = {"__name__": __name__, "carray": numba.carray, **entry.names}
     exec(entry.source, names)
     # With everything inlined, LLVM sees that nothing can raise or be freed, and drops the calls for that.
-    options = {"error_model": "numpy", "forceinline": True, "fastmath": set(fastmath)}
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "fastmath": set(fastmath)}
     compiled = numba.cfunc(numba.int64(*types), **options)(names["entry"])
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = _ENTRY

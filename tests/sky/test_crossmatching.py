@@ -1,6 +1,8 @@
 import itertools
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from vo_qsel.sky.matching import FIND_MODES
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.positions import optional_positions
 from vo_qsel.tables.reading import read_table
+from vo_qsel.tables.writing import write_table
 
 LEFT = pa.table({"id": [1, 2, 3], "ra": [10, None, 20.0], "dec": [5, 5, 5.0], "u": [1, 2, 3]})
 RIGHT = pa.table({"objid": [1237652943176138869], "RA": [20.0], "DEC": [5.0001], "U": [9]})
@@ -240,6 +243,21 @@ def test_the_command_names_its_own_option_and_spares_its_inputs(files, tmp_path)
     assert "--column2 ra=NAME --column2 dec=NAME" in xmatch(*files[:2], "-o", tmp_path / "out.csv").output
     assert "is also an input" in xmatch(*files, "-o", files[0]).output
     assert files[0].read_text().startswith("name,ra,dec")
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mine, theirs = field(60, 60, 40, 0.5, (0.1, 0.1), stated=False)
+    for name in ("mine.csv", "xray.fits"):
+        write_table(mine, tmp_path / name)
+    for name in ("2mass.vot", "known.fits", "gaia.fits", "sdss.fits"):
+        write_table(theirs, tmp_path / name)
+    page = (Path(__file__).parents[2] / "docs" / "matching.md").read_text()
+    for line in re.findall(r"^vo-qsel xmatch ([^#]*)#", page, re.MULTILINE):
+        assert xmatch(*line.split()).exit_code == 0
+    assert sorted(read_table(tmp_path / "new.fits")["object"].to_pylist()) == list(range(20))
+    exec(re.search(r"```python(.*?)```", page, re.DOTALL)[1], names := {})
+    assert len(names["both"]) == 60
 
 
 def test_the_command_loads_no_slow_library(files, tmp_path):

@@ -36,6 +36,17 @@ def test_matches_equal_brute_force(find, centre, log_radius, log_spread, n_left,
     np.testing.assert_allclose(found.sep_arcsec, distances[found.left, found.right], rtol=1e-12, atol=1e-9)
 
 
+@given(st.sampled_from([0, 1, 3599, 3601, 40_000, 170_000, 330_000, 648_000]), st.integers(1, 60), seeds)
+def test_round_positions_on_the_seams_of_the_sky_equal_brute_force(radius, n_rows, seed):
+    rng = np.random.default_rng(seed)
+    ra1, ra2 = rng.choice([0, -0.0, 360, -360, -1e-20, 359.99999999999994, 1, 180, 359, 90], (2, n_rows))
+    dec1, dec2 = rng.choice([90, -90, 89.9999, -89, 89, 0, 1, 45], (2, n_rows))
+    is_near = distances_arcsec(ra1, dec1, ra2, dec2) <= radius + 1e-9
+    found = match(ra1, dec1, ra2, dec2, radius, "all")
+    assert np.array_equal([found.left, found.right], np.nonzero(is_near))
+    assert np.array_equal(pairs.Neighbours(ra2, dec2, radius).any_near(ra1, dec1), is_near.any(axis=1))
+
+
 def test_large_clustered_and_all_sky_input_equals_a_kd_tree():
     rng = np.random.default_rng(1)
     parts = [(100_000, (0, 0), 180), (30_000, (0, 90), 1), (30_000, (0, 10), 0.3), (1000, (200, -30), 0.001)]

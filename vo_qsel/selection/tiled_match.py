@@ -113,7 +113,7 @@ def _beside_a_short_list(
         rows = meetings(own, listed, matching.radius_arcsec).pairs.left
         if own.has_epochs:  # One dated row more tells the match that this table has epochs.
             rows = np.append(rows, np.flatnonzero(np.isfinite(own.epochs(np.arange(len(part)))))[:1])
-        return part.take(distinct_rows(rows)[0]), len(part), np.count_nonzero(has_position(own.ra, own.dec))
+        return part.take(distinct_rows(rows)[0]), len(part), int(has_position(own.ra, own.dec).sum())
 
     kept, n_read, n_placed, n_bytes = [], 0, 0, 0
     for rows, n_rows, n_with_position in on_all_cores(

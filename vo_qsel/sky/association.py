@@ -94,7 +94,8 @@ def associate(
             f"--error{number}" for number, table in enumerate((left, right), 1) if not table.has_errors
         ]
         raise InputError(
-            f"Probabilities need position errors, and {len(own.rows):,} pairs are too few to measure them. "
+            "Probabilities need position errors, and too few rows match to measure them (that takes "
+            f"{_LEAST_PAIRS_TO_FIT}, and a radius above 0). "
             f"Give {' and '.join(lacking)} in arcseconds, or name a column, as in --column1 pos_err=NAME."
         )
     log_likelihood, likeliest_fraction = sample.best_fraction(systematic)
