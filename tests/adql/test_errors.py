@@ -28,6 +28,8 @@ from vo_qsel.errors import QueryError
         ("SELECT 'open FROM stars", "column 8: The quote ' is never closed"),
         ("SELECT * FROM stars WHERE name = ‘Ash’", "pasted from a PDF or a word processor. Type ' in its place."),
         ("SELECT * FROM stars WHERE dec > −5", "column 33: − is a typographic minus sign"),
+        ("SELECT is_bright, qsel_ﬂags FROM stars", "Type fl in its place."),
+        ("SELECT * FROM stars WHERE kind = 0x1000", "Write 4096."),
         ("SELECT mag^2 FROM stars", "Write POWER(x, y)."),
         ("SELECT mag**2 FROM stars", "write POWER(x, y)."),
         ("SELECT * FROM stars WHERE kind & 4 = 0", "write MOD(flags / 4096, 2) = 1"),

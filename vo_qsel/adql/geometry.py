@@ -31,7 +31,7 @@ ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
 _OTHER_EQUINOX = re.compile(r"(?!J2000(\.0*)?$)[BJ]\d")
 _HUGE = 1e300
 _WIDEST_PROJECTED_DEG = 80
-_NO_AREA_DEG2 = 1e-12
+_THINNEST_POLYGON_DEG = 1e-10
 _DEGREES = ColumnInfo(unit="deg")
 
 
@@ -114,7 +114,7 @@ def polygon(args: Sequence[Value], at: Place) -> Value:
     if (fixed := _fixed_vertices(shape)) is not None:
         if polygons.edges_cross(fixed, fixed)[0]:
             raise at.fault("The sides of this POLYGON cross. List its vertices in order around the outline.")
-        if polygons.area_deg2(fixed)[0] < _NO_AREA_DEG2:
+        if polygons.area_deg2(fixed)[0] < _THINNEST_POLYGON_DEG * polygons.reach_deg(fixed)[0]:
             raise at.fault(
                 "This POLYGON has no area: each side is a great circle that takes the short way, and RA 360 is RA 0. "
                 "For a strip of sky, write dec BETWEEN a AND b."

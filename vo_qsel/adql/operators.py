@@ -109,6 +109,17 @@ def check_degrees(angle: Value, at: Place) -> None:
         raise at.fault(
             f"{angle.name} is in {angle.info.unit}, but geometry takes degrees. Write IN_UNIT({angle.name}, 'deg')."
         )
+    _check_no_fraction_is_lost(angle, at)
+
+
+def _check_limit_of_distance(value: Value, limit: Value, at: Place) -> None:
+    if value.op == "distance":
+        check_degrees(limit, at)
+    elif value.op == "*" and any(factor.op == "distance" for factor in value.args):
+        _check_no_fraction_is_lost(limit, at)
+
+
+def _check_no_fraction_is_lost(angle: Value, at: Place) -> None:
     for part in angle.walk(lambda each: each.op not in (*_SUMS, "widened", "negative")):
         if part.op == "/" and part.kind in INTEGERS:
             top, bottom = (number_in(bare(each)) for each in part.args)
@@ -125,21 +136,19 @@ def check_degrees(angle: Value, at: Place) -> None:
 
 def comparison(op: str, args: Sequence[Value], at: Place) -> Value:
     test = COMPARISONS[op]
-    for flag, other, is_first in ((args[0], args[1], True), (args[1], args[0], False)):
-        if flag.op == "distance":
-            check_degrees(other, at)
-        if flag.op == "flag" and (number := number_in(other)) is not None:
+    for one, other, is_first in ((args[0], args[1], True), (args[1], args[0], False)):
+        _check_limit_of_distance(one, other, at)
+        if one.op == "flag" and (number := number_in(other)) is not None:
             passing = [bit for bit in (0, 1) if (test(bit, number) if is_first else test(number, bit))]
             if passing == [1]:
-                return flag.args[0]  # Every spelling of 1 = CONTAINS(...) is the bare test.
+                return one.args[0]  # Every spelling of 1 = CONTAINS(...) is the bare test.
     left, right = comparable(args, op, at)
     return Value(f"({left.sql} {op} {right.sql})", Kind.BOOLEAN, op, [left, right])
 
 
 def between(args: Sequence[Value], at: Place) -> Value:
-    if args[0].op == "distance":
-        for limit in args[1:]:
-            check_degrees(limit, at)
+    for limit in args[1:]:
+        _check_limit_of_distance(args[0], limit, at)
     args = comparable(args, "BETWEEN", at)
     sql = once(args, lambda value, low, high: f"({value} BETWEEN {low} AND {high})")
     return Value(sql, Kind.BOOLEAN, "between", args)

@@ -43,6 +43,9 @@ _LOOKALIKES = {
     "\N{LESS-THAN OR EQUAL TO}": "<=",
     "\N{GREATER-THAN OR EQUAL TO}": ">=",
     "\N{NOT EQUAL TO}": "<>",
+    "\N{LATIN SMALL LIGATURE FF}": "ff",
+    "\N{LATIN SMALL LIGATURE FI}": "fi",
+    "\N{LATIN SMALL LIGATURE FL}": "fl",
 }
 """What a PDF or a word processor puts in place of ADQL's own characters."""
 _SLIPS = {
@@ -126,6 +129,8 @@ def _unreadable(text: str, offset: int) -> QueryError:
             f"{first} is a typographic {unicodedata.name(first).lower()}, as pasted from a PDF or a word processor. "
             f"Type {_LOOKALIKES[first]} in its place."
         )
+    elif hexadecimal := re.match(r"0x[0-9a-fA-F]{1,16}\b", text[offset : offset + 20]):
+        problem = f"ADQL has no hexadecimal numbers. Write {int(hexadecimal[0], 16)}."
     elif word := re.match(r"\w[\w.]{0,60}", text[offset : offset + 61]):
         problem = f"{word[0]} is neither a number nor a plain name. Put such a name in double quotes."
     else:

@@ -68,8 +68,9 @@ def is_in_outline(
             )
     east, north, ahead = _seen_from(centre_ra, centre_dec, ra, dec)
     is_inside = f"list_sum([{', '.join(counts)}]) % 2 > 0"
-    given_x = f"list_transform([{north} / {ahead}], lambda y: {is_inside})[1]"
-    return f"list_transform([{east} / {ahead}], lambda x: {given_x})[1]"
+    # The position stays outside every lambda, as it may hold a subquery. Bare x and y are quicker than p.x and p.y.
+    test = f"list_transform([p.x], lambda x: list_transform([p.y], lambda y: {is_inside})[1])[1]"
+    return f"list_transform([{{'x': {east} / {ahead}, 'y': {north} / {ahead}}}], lambda p: {test})[1]"
 
 
 def _real(number: float) -> str:
