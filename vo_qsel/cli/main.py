@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib.util import find_spec
 from typing import Any
@@ -30,20 +31,23 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
-    # Importing makes many objects and no garbage, and the default of 700 spends a tenth of start-up looking.
+    _start_quickly()
+
+
+def _start_quickly() -> None:
+    """Settings for a process that is ours alone. Start-up is most of a small job."""
+    # Importing makes many objects and no garbage, so the collector need not look, nor as the process ends.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # Nor need they be collected as the process ends.
-    _spare_importing_pandas()
-
-
-def _spare_importing_pandas() -> None:
-    """Arrow looks for pandas once, at its first array, and importing that would double a small job's time."""
+    atexit.register(gc.freeze)
+    # By default OpenBLAS's idle threads spin for a tenth of a second after NumPy loads.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if "pandas" not in sys.modules and find_spec("pandas"):
         import pyarrow as pa
 
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+        # Arrow looks for pandas once, at its first array, and importing that takes 0.3 s. Hide it for that look.
+        path, sys.path = sys.path, []
         pa.array([])
-        del sys.modules["pandas"]
+        sys.path = path
 
 
 for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):
