@@ -1,6 +1,6 @@
 import pytest
 
-from vo_qsel.selection import classify, plans, tiled_match
+from vo_qsel.selection import classify, file_match, plans, tiled_match
 from vo_qsel.simulate.sky import simulate_sky
 from vo_qsel.sky.regions import Cone
 from vo_qsel.store import sky_tables, spool
@@ -20,6 +20,7 @@ def as_if_large(monkeypatch):
         monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", "0")
         monkeypatch.setattr(sky_tables, "SORTED_BYTES", 60_000)
         monkeypatch.setattr(spool, "MERGED_BYTES", 30_000)
+        monkeypatch.setattr(file_match, "PART_BYTES", 12_000)
         monkeypatch.setattr(tiled_match, "TILE_BYTES", 12_000)
         monkeypatch.setattr(plans, "PIECE_ROWS", 900)
         monkeypatch.setattr(classify, "BATCH_ROWS", 500)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from vo_qsel.models.registry import load_model
 from vo_qsel.selection.classify import Classification
-from vo_qsel.selection.tiled_match import matched
+from vo_qsel.selection.file_match import matched
 from vo_qsel.sky import sphere
 from vo_qsel.sky.crossmatch import Matching
 from vo_qsel.tables.folders import TableFiles
@@ -32,10 +32,8 @@ def crowds(seed, n_each=250, spread_arcsec=12.0, unplaced=0):
     )
 
 
-def match_files(left, right, store, scheduler=None, progress=lambda *report: None, **options):
-    with matched(
-        TableFiles(left), TableFiles(right), Matching(**options), store, scheduler, progress
-    ) as rows:
+def match_files(left, right, scheduler=None, progress=lambda *report: None, **options):
+    with matched(TableFiles(left), TableFiles(right), Matching(**options), scheduler, progress) as rows:
         return pa.table(rows)
 
 

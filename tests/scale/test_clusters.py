@@ -24,7 +24,7 @@ def test_a_cluster_gives_the_results_of_one_process_even_as_its_workers_die(
         write_folder(tmp_path / "two", crowds(2), endings=[".parquet"]),
     )
     run = run_selection(Recipe(AllSky(), catalogs=files), store)
-    pairs, classified = match_files(*crowded, store, join="left"), classify_files(files["sdss"], store)
+    pairs, classified = match_files(*crowded, join="left"), classify_files(files["sdss"], store)
 
     as_if_large()
     files["sdss"] = str(write_hats(tmp_path / "sdss", [polar_sky["sdss"]], 700))
@@ -43,7 +43,7 @@ def test_a_cluster_gives_the_results_of_one_process_even_as_its_workers_die(
         dask.add_worker()
         assert_same_run(run_selection(recipe, store, scheduler=dask.address, progress=kill_a_worker), run)
         # This time the only worker dies, and with it every copy of what the pieces share.
-        assert_same(match_files(*crowded, store, dask.address, kill_a_worker, join="left"), pairs)
+        assert_same(match_files(*crowded, dask.address, kill_a_worker, join="left"), pairs)
         assert classify_files(tmp_path / "sdss.parquet", store, dask.address) == classified
 
         def change_a_file(step, done, total):
@@ -51,7 +51,7 @@ def test_a_cluster_gives_the_results_of_one_process_even_as_its_workers_die(
                 path.touch()
 
         with pytest.raises(InputError, match="is not as it was when the work began"):
-            match_files(*crowded, store, dask.address, change_a_file)
+            match_files(*crowded, dask.address, change_a_file)
         with pytest.raises(
             InputError, match=r"files only, but 2MASS would come from an archive.*--without 2mass"
         ):
@@ -64,7 +64,7 @@ def test_a_cluster_gives_the_results_of_one_process_even_as_its_workers_die(
         dask.workers.pop().kill()
         monkeypatch.setattr(cluster, "WAIT_FOR_WORKERS_S", 1)
         with pytest.raises(ClusterError, match="has had no worker for 1 s"):
-            match_files(*crowded, store, dask.address)
+            match_files(*crowded, dask.address)
     monkeypatch.setattr(cluster, "CONNECT_S", 1)
     with pytest.raises(ClusterError, match="No Dask scheduler answers at"):
         run_selection(recipe, store, scheduler=dask.address)

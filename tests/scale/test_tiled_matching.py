@@ -40,7 +40,7 @@ def test_every_mode_is_exact_at_edges_and_poles(layouts, store, as_if_large, lay
     expected, reports = in_memory(*layouts[layout], find=find, join=join), []
     as_if_large()
     found = match_files(
-        *layouts[layout], store, progress=lambda *report: reports.append(report), find=find, join=join
+        *layouts[layout], progress=lambda *report: reports.append(report), find=find, join=join
     )
     assert_same(found, expected)
     assert len(found) > 700
@@ -48,10 +48,10 @@ def test_every_mode_is_exact_at_edges_and_poles(layouts, store, as_if_large, lay
     assert not [path for path in (store.home / "drafts").iterdir() if path.is_dir()]
 
 
-def test_the_unmatched_rows_are_the_same_by_tiles(layouts, store, as_if_large):
+def test_the_unmatched_rows_are_the_same_by_tiles(layouts, as_if_large):
     expected = in_memory(*layouts["folders"], join="unmatched")
     as_if_large()
-    assert_same(match_files(*layouts["folders"], store, join="unmatched"), expected)
+    assert_same(match_files(*layouts["folders"], join="unmatched"), expected)
     assert set(expected["match_flags"].to_pylist()) == {None, "no_position"}
 
 
@@ -68,7 +68,7 @@ def test_the_unmatched_rows_are_the_same_by_tiles(layouts, store, as_if_large):
     ],
 )
 def test_a_short_list_is_matched_without_sorting_the_large_table(
-    tmp_path, store, as_if_large, monkeypatch, list_first, find, join, limit_mb, is_sorted
+    tmp_path, as_if_large, monkeypatch, list_first, find, join, limit_mb, is_sorted
 ):
     large = crowds(2, unplaced=50)
     motions = np.random.default_rng(0).normal(0, 100, (2, len(large)))
@@ -82,35 +82,33 @@ def test_a_short_list_is_matched_without_sorting_the_large_table(
     expected = in_memory(*tables, **options)
     as_if_large()
     monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", str(limit_mb))
-    assert_same(match_files(*tables, store, progress=lambda step, *_: steps.add(step), **options), expected)
+    assert_same(match_files(*tables, progress=lambda step, *_: steps.add(step), **options), expected)
     assert len(expected)
     assert ("Sorting large" in steps) == is_sorted
 
 
 @pytest.mark.parametrize("radius_arcsec", [0, 30, 3600 * 50])
-def test_any_radius_is_exact(tmp_path, store, as_if_large, radius_arcsec):
+def test_any_radius_is_exact(tmp_path, as_if_large, radius_arcsec):
     tables = [write_hats(tmp_path / f"hats{n}", [crowds(n, 30, 20 * radius_arcsec**0.5)], 20) for n in (1, 2)]
     expected = in_memory(*tables, radius_arcsec=radius_arcsec)
     as_if_large()
-    assert_same(match_files(*tables, store, radius_arcsec=radius_arcsec), expected)
+    assert_same(match_files(*tables, radius_arcsec=radius_arcsec), expected)
     assert len(expected)
 
 
 @pytest.mark.parametrize("n_links", [40, 41])
-def test_a_one_to_one_choice_that_hangs_on_a_far_pair_is_followed_there(
-    tmp_path, store, as_if_large, n_links
-):
+def test_a_one_to_one_choice_that_hangs_on_a_far_pair_is_followed_there(tmp_path, as_if_large, n_links):
     """Each gap is less than the last, so the pair at the far end, across a face's edge, settles every other."""
     dec = (np.cumsum([0, *np.linspace(1.9, 1.0, n_links)]) - 2.5) / 3600
     chain = pa.table({"ra": np.full(len(dec), 45.0), "dec": dec})
     tables = [write_hats(tmp_path / f"hats{n}", [chain.take(np.arange(n, len(dec), 2))], 100) for n in (0, 1)]
     expected = in_memory(*tables)
     as_if_large()
-    assert_same(match_files(*tables, store), expected)
+    assert_same(match_files(*tables), expected)
 
 
 @pytest.mark.parametrize("epoch2", [1999.0, None])
-def test_fast_stars_are_followed_out_of_their_tiles(tmp_path, store, as_if_large, epoch2):
+def test_fast_stars_are_followed_out_of_their_tiles(tmp_path, as_if_large, epoch2):
     then = crowds(1, 150, 200.0).select(["ra", "dec"])
     motions = np.random.default_rng(0).normal(0, 2000, (2, len(then))).astype(np.float32)
     ra, dec = sphere.moved(then["ra"].to_numpy(), then["dec"].to_numpy(), *motions, np.full(len(then), 17.0))
@@ -122,12 +120,12 @@ def test_fast_stars_are_followed_out_of_their_tiles(tmp_path, store, as_if_large
     tables = write_hats(tmp_path / "now", [pa.table(now)], 60), write_folder(tmp_path / "then", then)
     expected = in_memory(*tables, epoch2=epoch2)
     as_if_large()
-    assert_same(match_files(*tables, store, epoch2=epoch2), expected)
+    assert_same(match_files(*tables, epoch2=epoch2), expected)
     assert (len(expected) > 300) == bool(epoch2)
 
 
 @pytest.mark.parametrize("empty_side", [0, 1])
-def test_a_table_with_no_rows_matches_nothing(tmp_path, store, as_if_large, empty_side):
+def test_a_table_with_no_rows_matches_nothing(tmp_path, as_if_large, empty_side):
     tables = [
         write_folder(
             tmp_path / f"t{n}", crowds(n, 5).slice(0, 0 if n == empty_side else None), 2, [".parquet"]
@@ -136,26 +134,24 @@ def test_a_table_with_no_rows_matches_nothing(tmp_path, store, as_if_large, empt
     ]
     expected = in_memory(*tables, join="left")
     as_if_large()
-    assert_same(match_files(*tables, store, join="left"), expected)
+    assert_same(match_files(*tables, join="left"), expected)
 
 
-def test_a_row_that_rounding_put_in_the_next_cell_is_found_and_one_far_off_is_an_error(
-    tmp_path, store, as_if_large
-):
+def test_a_row_that_rounding_put_in_the_next_cell_is_found_and_one_far_off_is_an_error(tmp_path, as_if_large):
     def filed_north(name, dec_deg):
         index = healpix.nested_index([45.0], [1.0])
         return write_hats(tmp_path / name, [pa.table({HATS_INDEX: index, "ra": [45.0], "dec": [dec_deg]})], 9)
 
     other = write_hats(tmp_path / "other", [pa.table({"ra": [45.0], "dec": [-1 / 3600]})], 9)
     as_if_large()
-    assert len(match_files(filed_north("rounded", -1e-9), other, store)) == 1
+    assert len(match_files(filed_north("rounded", -1e-9), other)) == 1
     with pytest.raises(
         InputError, match=r"Npix=0.parquet have no position in that file's cell.*dataset folder"
     ):
-        match_files(filed_north("damaged", -0.01), other, store)
+        match_files(filed_north("damaged", -0.01), other)
 
 
-def test_hats_matched_by_other_columns_than_its_own_is_sorted_anew(tmp_path, store, as_if_large):
+def test_hats_matched_by_other_columns_than_its_own_is_sorted_anew(tmp_path, as_if_large):
     one, two = crowds(1, 40), crowds(2, 40)
     tables = (
         write_hats(
@@ -164,19 +160,19 @@ def test_hats_matched_by_other_columns_than_its_own_is_sorted_anew(tmp_path, sto
         write_hats(tmp_path / "two", [two], 30),
     )
     as_if_large()
-    assert len(match_files(*tables, store, columns1={"ra": "lon", "dec": "lat"}, radius_arcsec=0)) == len(two)
+    assert len(match_files(*tables, columns1={"ra": "lon", "dec": "lat"}, radius_arcsec=0)) == len(two)
 
 
-def test_probabilities_are_refused_where_they_could_not_be_exact(layouts, store, as_if_large):
-    assert "p_match" in match_files(*layouts["hats"], store, error1_arcsec=1.0).schema.names
+def test_probabilities_are_refused_where_they_could_not_be_exact(layouts, as_if_large):
+    assert "p_match" in match_files(*layouts["hats"], error1_arcsec=1.0).schema.names
     with pytest.raises(LimitError, match="a cluster cannot share that work"):
-        match_files(*layouts["hats"], store, "tcp://127.0.0.1:1", probabilities=True)
+        match_files(*layouts["hats"], "tcp://127.0.0.1:1", probabilities=True)
     as_if_large()
     with pytest.raises(LimitError, match=r"fitted to both tables at once.*VO_QSEL_IN_MEMORY_MB=1\b"):
-        match_files(*layouts["hats"], store, error1_arcsec=1.0)
+        match_files(*layouts["hats"], error1_arcsec=1.0)
 
 
-def test_an_interrupted_match_goes_on_from_its_finished_tiles(layouts, store, as_if_large, monkeypatch):
+def test_an_interrupted_match_goes_on_from_its_finished_tiles(layouts, as_if_large, monkeypatch):
     expected, worked, work = in_memory(*layouts["folders"]), [], tiled_match._Tiling.work
     as_if_large()
 
@@ -185,11 +181,9 @@ def test_an_interrupted_match_goes_on_from_its_finished_tiles(layouts, store, as
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        match_files(*layouts["folders"], store, progress=stop_at_ten)
+        match_files(*layouts["folders"], progress=stop_at_ten)
     monkeypatch.setattr(tiled_match._Tiling, "work", lambda job, tile: worked.append(tile) or work(job, tile))
     reports = []
-    assert_same(
-        match_files(*layouts["folders"], store, progress=lambda *report: reports.append(report)), expected
-    )
+    assert_same(match_files(*layouts["folders"], progress=lambda *report: reports.append(report)), expected)
     assert reports[0][0] == "Matching"
     assert 0 < len(worked) <= reports[0][2] - 10

@@ -9,7 +9,7 @@ from astropy.table import Table
 
 from vo_qsel.api.calls import arcsec, as_location, naming_keywords, warn
 from vo_qsel.progress import Progress, silent
-from vo_qsel.selection.tiled_match import matched
+from vo_qsel.selection.file_match import matched
 from vo_qsel.sky.crossmatch import Matching
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
@@ -64,7 +64,7 @@ def crossmatch(
         return to_astropy(matching.join_tables(as_arrow(left), as_arrow(right)))
     store = Store()
     one, two = (TableFiles(as_location(rows, store)) for rows in (left, right))
-    with matched(one, two, matching, store, scheduler, progress) as rows:
+    with matched(one, two, matching, scheduler, progress) as rows:
         result = to_astropy(pa.table(rows))
     warn(one.notes + two.notes)
     return result

@@ -100,9 +100,8 @@ def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **opt
     Each is a file, a folder of Parquet or FITS files, or a HATS catalogue, of any size.
     """
     from vo_qsel.parallel import in_threads
-    from vo_qsel.selection.tiled_match import matched
+    from vo_qsel.selection.file_match import matched
     from vo_qsel.sky.crossmatch import Matching
-    from vo_qsel.store.store import Store
     from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.metadata import TableInfo
     from vo_qsel.tables.writing import check_output, write_table
@@ -111,7 +110,7 @@ def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **opt
     check_not_an_input(output, [first, second])
     matching = Matching(**options)
     left, right = in_threads(TableFiles, [first, second])
-    with progress_bars() as progress, matched(left, right, matching, Store(), scheduler, progress) as rows:
+    with progress_bars() as progress, matched(left, right, matching, scheduler, progress) as rows:
         write_table(rows, output)
     facts = TableInfo.of(rows.schema).provenance
     for line in [*_summary(facts, first, second), *(f"Note: {note}" for note in left.notes + right.notes)]:

@@ -1,14 +1,12 @@
 """Cross-matching tables of any size, a tile of sky at a time, to the very rows of a match in memory.
 
 A tile answers for the rows inside it, and reads both tables as far around as those answers can depend on.
-A short list needs no tiles: the large table is read once, and only its rows near the list are kept.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,18 +15,16 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.cluster import workers
-from vo_qsel.errors import LimitError
-from vo_qsel.parallel import in_threads, on_all_cores
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 from vo_qsel.sky import healpix
 from vo_qsel.sky.astrometry import Astrometry, Meetings, meetings
 from vo_qsel.sky.choosing import choose
 from vo_qsel.sky.crossmatch import MOTION_ROLES, Matching, count_matched, settle_motion
 from vo_qsel.sky.joining import side_by_side
-from vo_qsel.sky.pairs import Pairs, distinct_rows
+from vo_qsel.sky.pairs import Pairs
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import AllSky
-from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Mask, has_position
+from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Mask
 from vo_qsel.sky.tiles import Tile, divided
 from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
 from vo_qsel.store.spool import KEY, Piece, Spool, job_name, keys_of
@@ -37,98 +33,32 @@ from vo_qsel.tables.arrays import floats, ra_dec, reader_of
 from vo_qsel.tables.astrometry import read_astrometry
 from vo_qsel.tables.columns import Picks, picked_names
 from vo_qsel.tables.declared import declared_table
-from vo_qsel.tables.folders import LIMIT_VARIABLE, TableFiles, in_memory_bytes
-from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.tables.folders import TableFiles
 
 TILE_BYTES = 64 << 20
 """A tile is split until neither table's rows in it, nor their pairs, take more."""
 
-SHORT_LIST_ROWS = 300_000
-
 _FIRST_MARGIN_STEPS = 4
-_FITTED_IN_LIMITS = 8  # Probabilities cannot be tiled, so for them more is read whole.
 
 
 @contextmanager
-def matched(
+def matched_by_tiles(
     left: TableFiles,
     right: TableFiles,
+    picks: list[Picks],
     matching: Matching,
-    store: Store,
-    scheduler: str | None = None,
-    progress: Progress = silent,
-) -> Iterator[pa.Table | pa.RecordBatchReader]:
-    """`Matching.join_tables` of two tables on disk. A reader must be read within the block.
-
-    If the block is not left normally, the same match later goes on from its finished tiles.
-    """
-    if matching.by_probability:
-        _check_fits(left, right, scheduler)
-    if matching.by_probability or (left.is_small and right.is_small and not scheduler):
-        yield matching.join_tables(*in_threads(TableFiles.read, [left, right]))
-        return
-    picks = [matching.picks(files.sample(), number) for number, files in enumerate((left, right), 1)]
-    if (
-        not scheduler
-        and (table := _beside_a_short_list([left, right], picks, matching, progress)) is not None
-    ):
-        yield table
-        return
+    scheduler: str | None,
+    progress: Progress,
+) -> Iterator[pa.RecordBatchReader]:
+    """The rows, to be read within the block. If it is not left normally, finished tiles are kept for next time."""
     name = job_name("xmatch", copy_name(left), copy_name(right), matching, TILE_BYTES)
-    with workers(scheduler) as spread, store.draft(name) as folder:
+    with workers(scheduler) as spread, Store().draft(name) as folder:
         job = _Tiling(left, right, picks, matching, folder, progress)
         pieces, spool = job.pieces(), Spool(folder / "matches")
         for n_done in spool.filling(spread(job.work, pieces[len(spool.pieces) :])):
             progress("Matching", n_done, len(pieces))
         schema = spool.schema.with_metadata(job.described(spool.tally))
         yield reader_of(schema, spool.merged(partial(progress, "Writing")))
-
-
-def _check_fits(left: TableFiles, right: TableFiles, scheduler: str | None) -> None:
-    why = "Match probabilities are fitted to both tables at once"
-    if scheduler:
-        raise LimitError(f"{why}, so a cluster cannot share that work. Leave out the scheduler, or them.")
-    for files in (left, right):
-        if not files.is_small and files.n_bytes > _FITTED_IN_LIMITS * in_memory_bytes():
-            needed_mb = math.ceil(files.n_bytes / _FITTED_IN_LIMITS / 2**20)
-            raise LimitError(
-                f"{why}, and {files.path} is too large for that ({files.n_bytes / 2**20:,.0f} MB). Match by "
-                f"distance alone or, with memory for several times that, set {LIMIT_VARIABLE}={needed_mb}."
-            )
-
-
-def _beside_a_short_list(
-    tables: list[TableFiles], picks: list[Picks], matching: Matching, progress: Progress
-) -> pa.Table | None:
-    """The match made without sorting the large table, or None if that would not fit in memory or gain nothing."""
-    short, large = (0, 1) if tables[0].is_small else (1, 0)
-    files, is_short = tables[large], tables[short].is_small and tables[short].n_rows <= SHORT_LIST_ROWS
-    if not is_short or files.hats or (large == 0 and matching.join != "inner"):
-        return None
-    whole_list = tables[short].read()
-    listed = matching.astrometry(whole_list, picks[short], short + 1)
-
-    def near_the_list(part: pa.Table) -> tuple[pa.Table, int, int]:
-        own = matching.astrometry(part, picks[large], large + 1)
-        rows = meetings(own, listed, matching.radius_arcsec).pairs.left
-        if own.has_epochs:  # One dated row more tells the match that this table has epochs.
-            rows = np.append(rows, np.flatnonzero(np.isfinite(own.epochs(np.arange(len(part)))))[:1])
-        return part.take(distinct_rows(rows)[0]), len(part), int(has_position(own.ra, own.dec).sum())
-
-    kept, n_read, n_placed, n_bytes = [], 0, 0, 0
-    for rows, n_rows, n_with_position in on_all_cores(
-        near_the_list, files.parts(files.rows_within(TILE_BYTES))
-    ):
-        kept.append(rows)
-        n_read, n_placed, n_bytes = n_read + n_rows, n_placed + n_with_position, n_bytes + rows.nbytes
-        if n_bytes > in_memory_bytes():
-            return None
-        progress(f"Reading {files.path.name}", n_read, files.n_rows)
-    sides = {short: whole_list, large: pa.concat_tables(kept)}
-    table = matching.join_tables(sides[0], sides[1], picks)
-    info = TableInfo.of(table.schema)
-    counts = {f"rows_{large + 1}": str(n_read), f"no_position_{large + 1}": str(n_read - n_placed)}
-    return table.replace_schema_metadata(replace(info, provenance={**info.provenance, **counts}).metadata)
 
 
 class _Tiling:
