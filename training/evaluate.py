@@ -76,7 +76,7 @@ def print_figures(model: SkyModel, held_out: Labelled) -> None:
 
 
 def _print_kept(model: SkyModel, held_out: Labelled) -> None:
-    """Down to the default limit of i = 21, on the one file that has faint quasars at every redshift."""
+    """The share of quasars that pass 0.5, down to the default limit of i = 21."""
     rows = held_out[(held_out.label == QSO) & (held_out.redshift > 0.4) & (held_out.redshift < 2.2)]
     rows = rows.of("sdss_model")
     for low, high in ((14, 19.1), (19.1, 20.2), (20.2, 21)):
@@ -87,7 +87,7 @@ def _print_kept(model: SkyModel, held_out: Labelled) -> None:
 
 
 def _print_calibration(model: SkyModel, held_out: Labelled) -> None:
-    """SDSS took spectra of ultraviolet point sources whatever they were. BOSS chose them by more than ugriz."""
+    """SDSS took spectra of ultraviolet point sources whatever they were. BOSS chose likely quasars."""
     for file in ("sdss_psf", "boss_targets"):
         rows = held_out[(held_out.mag[0] - held_out.mag[1] < 0.6) & (held_out.label != GALAXY)].of(file)
         scores = model.score(rows.sources()).columns

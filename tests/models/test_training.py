@@ -60,6 +60,7 @@ def test_any_scikit_learn_classifier_is_a_model_and_can_be_kept(classifier):
 def test_a_model_without_a_name_selects_but_is_not_kept():
     model = vo_qsel.train(labelled_table())
     new = labelled_columns(seed=1) | {"ra": np.linspace(150, 151, 300), "dec": np.full(300, 30.0)}
+    new["type"] = np.full(300, 6)
     with pytest.warns(QselWarning, match="class mix of its training rows"):
         candidates = vo_qsel.select(table=pa.table(new), model=model, offline=True, without_surveys=["2mass"])
     assert 130 < len(candidates) < 170

@@ -77,8 +77,8 @@ class BoostedTrees(NamedTuple):
 
     def log_odds(self, features: NDArray[np.float64]) -> NDArray[np.float64]:
         """For (rows, features), with NaN for missing."""
-        total = np.zeros(len(features))
-        _add_leaves(np.ascontiguousarray(features), *self, *np.empty((2, _BLOCK_ROWS), np.int64), total)
+        total, (rows, nodes) = np.zeros(len(features)), np.empty((2, _BLOCK_ROWS), np.int64)
+        _add_leaves(np.ascontiguousarray(features), *self, rows, nodes, total)
         return total
 
 

@@ -77,7 +77,8 @@ class KdTreeClassifier(_TwoClassEstimator):
         self.n_neighbors = n_neighbors
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        self.fitted_ = KdTree(*self._training_rows(X, y), **self._counts(n_neighbors=1))
+        rows, is_quasar = self._training_rows(X, y)
+        self.fitted_ = KdTree(rows, is_quasar, **self._counts(n_neighbors=1))
         return self
 
 
@@ -167,8 +168,9 @@ class ObliqueTreesClassifier(_TwoClassEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, progress: Progress = silent) -> Self:
+        rows, is_quasar = self._training_rows(X, y)
         counts = self._counts(n_trees=1, n_restarts=0, n_jumps=0)
-        self.fitted_ = grow_trees(*self._training_rows(X, y), self.random_state, progress, **counts)
+        self.fitted_ = grow_trees(rows, is_quasar, self.random_state, progress, **counts)
         return self
 
 

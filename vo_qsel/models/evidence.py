@@ -20,12 +20,13 @@ from vo_qsel.models.evidence_infrared import (
     read_infrared,
 )
 from vo_qsel.models.network import Floats, ordered_sum, softmax
+from vo_qsel.models.sky_features import POSSIBLE_MAG
 from vo_qsel.tables.arrays import floats
 
 SURVEYS = ("twomass", "wise", "first", "gaia")
 
 FIRST_LIMIT_MJY = 1.0
-_MEASUREMENTS = {
+_MEASUREMENTS: dict[str, dict[str, tuple[float, float]]] = {
     "first": {"first_peak": (FIRST_LIMIT_MJY / 2, np.inf)},
     "gaia": {"parallax": (-np.inf, np.inf), "pmra": (-np.inf, np.inf)},
     **{
@@ -41,11 +42,11 @@ _POINT_SOURCE_LISTS = 0.75
 
 def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Floats) -> Floats:
     """How much brighter than its magnitudes a source is if it is a galaxy: a PSF takes in only the core."""
-    observed, dereddened = (
-        floats(sources, f"{prefix}psf_i", np.float32) - floats(sources, f"{prefix}model_i", np.float32)
-        for prefix in ("", "dered_")
-    )
-    measured = np.fmin(observed, dereddened)
+
+    def i_mag(kind: str) -> NDArray[np.floating]:
+        return floats(sources, f"{kind}_i", np.float32).clip(*POSSIBLE_MAG)
+
+    measured = np.fmin(i_mag("psf") - i_mag("model"), i_mag("dered_psf") - i_mag("dered_model"))
     lost = np.where(np.isnan(measured), _GALAXY_PSF_MINUS_MODEL, measured.clip(0, 3))
     return lost * (is_psf & (extended != 0))
 

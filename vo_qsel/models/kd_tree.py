@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.kernels import kernel
-from vo_qsel.models.fitted import Arrays, Floats, Settings, checked, whole_number
+from vo_qsel.models.fitted import Arrays, Floats, Settings, aligned, checked, whole_number
 from vo_qsel.parallel import over_rows
 
 FAN = 64
@@ -34,10 +34,10 @@ class KdTree:
             highs.insert(0, np.maximum.reduceat(highs[0], starts))
         low_blocks = [_blocks(level, FAR) for level in lows[:-1]]
         self._tree = (
-            _aligned(np.concatenate(low_blocks)),
-            _aligned(np.concatenate([_blocks(level, FAR) for level in highs[:-1]])),
+            aligned(np.concatenate(low_blocks)),
+            aligned(np.concatenate([_blocks(level, FAR) for level in highs[:-1]])),
             np.cumsum([0, *map(len, low_blocks)]),
-            _aligned(_blocks(self.rows, FAR)),
+            aligned(_blocks(self.rows, FAR)),
             _blocks(self.is_quasar[:, None].astype(np.uint8), 0).reshape(-1, FAN),
         )
         sample = self.rows[:: len(rows) // 2000 + 1].copy()
@@ -63,8 +63,9 @@ class KdTree:
         votes, radii, depth = np.empty(len(rows)), np.empty(len(rows)), len(self._tree[2]) - 1
 
         def search(part: slice) -> None:
-            room = (_aligned(np.zeros(shape, np.int64)) for shape in ((depth, FAN), depth, n_neighbors))
-            _vote(rows[part], *self._tree, _aligned(np.zeros(FAN)), *room, votes[part], radii[part])
+            waiting, squares = aligned(np.zeros((depth, FAN), np.int64)), aligned(np.zeros(FAN))
+            path, best = np.empty(depth, np.int64), np.empty(n_neighbors, np.int64)
+            _vote(rows[part], *self._tree, squares, waiting, path, best, votes[part], radii[part])
 
         over_rows(search, len(rows), 2048)
         return votes, radii
@@ -87,14 +88,6 @@ def _blocks(values: NDArray[Any], filler: float) -> NDArray[Any]:
     """Rows in blocks of FAN, shaped (block, input, row)."""
     padded = np.pad(values, [(0, -len(values) % FAN), (0, 0)], constant_values=filler)
     return padded.reshape(-1, FAN, values.shape[1]).transpose(0, 2, 1).copy()
-
-
-def _aligned(values: NDArray[Any]) -> NDArray[Any]:
-    """A copy that starts on a cache line, which NumPy's arrays need not. The search gains a sixth by it."""
-    room = np.empty(values.nbytes + 64, np.uint8)
-    copy = np.ndarray(values.shape, values.dtype, room.data, -room.ctypes.data % 64)
-    copy[:] = values
-    return copy
 
 
 @kernel(fastmath={"nnan", "nsz", "contract"})

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.kernels import kernel
+from vo_qsel.models.fitted import aligned
 
 Floats = NDArray[np.float32]
 
@@ -50,7 +51,7 @@ class Network:
             raise ValueError(f"the network takes {len(self.layers[0].weights)} inputs, not {len(inputs)}")
         outputs = np.empty((len(self.layers[-1].biases), inputs.shape[1]), np.float32)
         inputs = np.ascontiguousarray(inputs, np.float32)
-        x, y = np.empty((2, self._biases.shape[1] * _LANES), np.float32)
+        x, y = aligned(np.zeros((2, self._biases.shape[1] * _LANES), np.float32))
         _forward(inputs, self._widths, self._weights, self._biases, x, y, outputs)
         return outputs
 

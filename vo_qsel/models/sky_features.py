@@ -96,7 +96,7 @@ def read_magnitudes(mag: Floats, err: Floats | None = None) -> Reading:
         # Below zero flux the quoted error shrinks again, though nothing more is known.
         typical = typical_error(np.minimum(mag, ZERO_FLUX_MAG))
         usable &= ~(err > np.maximum(3 * typical, 0.75))
-        ln_excess = np.log(np.where(quoted & usable, np.minimum(err, 10) / typical, 1))
+        ln_excess = np.log(np.where(quoted & usable, np.clip(err, 0, 10) / typical, 1))
     mag = np.minimum(mag, ZERO_FLUX_MAG + 0.5)
     gaps = np.flatnonzero(~usable.all(axis=0))
     if len(gaps):
