@@ -39,6 +39,8 @@ Rows: TypeAlias = pa.Table | TableFiles
 Examining = Callable[[pa.Table], tuple[np.ndarray, np.ndarray, Iterable[str]]]
 """From some rows to their RA and Dec, and the names of the columns that fail the caller's own test there."""
 
+_BATCHES_IN_A_PART = 16
+
 
 class Part(NamedTuple):
     """Rows in sky order. Those at one place keep the table's order."""
@@ -88,7 +90,8 @@ class SortedRows:
             whole, found, _ = sort(0, sample_of(rows))
             self._blocks = [_Held(whole, len(whole), marks_of(keys_of(whole)))]
         else:
-            spool, part_rows = Spool(folder), sky_tables.SORTED_BYTES // self.row_bytes + 1
+            part_rows = sky_tables.SORTED_BYTES // self.row_bytes + 1
+            spool = Spool(folder, part_rows // _BATCHES_IN_A_PART + 1)
             parts = enumerate(_parts(rows, part_rows))
             for _ in spool.filling(on_all_cores(lambda part: sort(part[0] * part_rows, part[1]), parts)):
                 progress("Sorting", spool.n_rows, self.n_rows)
@@ -105,13 +108,13 @@ class SortedRows:
 
     def extent(self, step: Ranges) -> tuple[int, int] | None:
         """The least and greatest key in a step, or None if it has no row."""
-        found = (keys_of(within(self._blocks[number].read(), step)) for number in self._index.meeting(step))
+        found = (keys_of(self._blocks[number].within(step)) for number in self._index.meeting(step))
         ends = [int(key) for keys in found if len(keys) for key in keys[[0, -1]]]
         return (min(ends), max(ends)) if ends else None
 
     def part(self, step: Ranges) -> Part:
         numbers = self._index.meeting(step) or [0]
-        rows = merge([within(self._blocks[number].read(), step) for number in numbers])
+        rows = merge([self._blocks[number].within(step) for number in numbers])
         own = pa.Table.from_arrays(rows.drop_columns([ROW, KEY]).columns, schema=self.schema)
         return Part(own, rows[ROW].to_numpy(), np.maximum(keys_of(rows), -1))
 
@@ -122,8 +125,8 @@ class _Held:
     n_rows: int
     marks: Integers
 
-    def read(self) -> pa.Table:
-        return self.rows
+    def within(self, wanted: Ranges) -> pa.Table:
+        return within(self.rows, wanted)
 
 
 def _parts(rows: Rows, part_rows: int) -> Iterator[pa.Table]:

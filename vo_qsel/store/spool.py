@@ -144,16 +144,26 @@ class SavedPiece:
     n_rows: int
     n_bytes: int
     marks: Integers
+    batch_starts: Integers
+    """The first key of each record batch of the file."""
 
     def read(self) -> pa.Table:
         """Only the pages that are touched are read, and they are let go with the table."""
         return _mapped(self.path).replace_schema_metadata()
 
+    def within(self, wanted: Ranges) -> pa.Table:
+        """The rows with these keys, from just the batches that may hold them."""
+        first, stop = np.searchsorted(self.batch_starts, [wanted[0, 0], wanted[-1, 1]]).tolist()
+        return within(_mapped(self.path, range(max(first - 1, 0), stop)).replace_schema_metadata(), wanted)
 
-def _mapped(path: Path) -> pa.Table:
+
+def _mapped(path: Path, batches: Iterable[int] | None = None) -> pa.Table:
     try:
         with pa.memory_map(str(path)) as file:
-            return pa.ipc.open_file(file).read_all()
+            reader = pa.ipc.open_file(file)
+            if batches is None:
+                return reader.read_all()
+            return pa.Table.from_batches(map(reader.get_batch, batches), reader.schema)
     except (OSError, pa.ArrowInvalid) as error:
         raise StoreError(
             f"The working file {path} cannot be read ({error}). Run vo-qsel prune --older-than 0, and start "
@@ -162,9 +172,14 @@ def _mapped(path: Path) -> pa.Table:
 
 
 class Spool:
-    """A folder of numbered pieces. Those that an earlier attempt finished are taken up, as far as the first gap."""
+    """A folder of numbered pieces. Those that an earlier attempt finished are taken up, as far as the first gap.
 
-    def __init__(self, folder: Path) -> None:
+    With ``batch_rows``, neighbouring rows lie together in a file. A few rows of hundreds of columns can then be
+    read without touching a page in each column, which would come to the whole file.
+    """
+
+    def __init__(self, folder: Path, batch_rows: int | None = None) -> None:
+        self._batch_rows = batch_rows
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.pieces: list[SavedPiece] = []
@@ -181,12 +196,15 @@ class Spool:
         stated = {"tally": json.dumps(piece.tally), "notes": json.dumps(piece.notes)}
         rows = piece.rows.combine_chunks().replace_schema_metadata(stated)
         with written_whole(self._path(number)) as file, pa.ipc.new_file(file, rows.schema) as writer:
-            writer.write_table(rows)
+            writer.write_table(rows, self._batch_rows)
 
     def take_up(self) -> None:
         path = self._path(len(self.pieces))
         rows = _mapped(path)
-        self.pieces.append(SavedPiece(path, len(rows), rows.nbytes, marks_of(keys_of(rows))))
+        batch_starts = np.array([keys[0].as_py() for keys in rows[KEY].chunks if len(keys)], np.int64)
+        self.pieces.append(
+            SavedPiece(path, len(rows), path.stat().st_size, marks_of(keys_of(rows)), batch_starts)
+        )
         self.tally.update(json.loads(rows.schema.metadata[b"tally"]))
         self.notes |= dict.fromkeys(json.loads(rows.schema.metadata[b"notes"]))
 
