@@ -44,7 +44,9 @@ def test_round_positions_on_the_seams_of_the_sky_equal_brute_force(radius, n_row
     is_near = distances_arcsec(ra1, dec1, ra2, dec2) <= radius + 1e-9
     found = match(ra1, dec1, ra2, dec2, radius, "all")
     assert np.array_equal([found.left, found.right], np.nonzero(is_near))
-    assert np.array_equal(pairs.Neighbours(ra2, dec2, radius).any_near(ra1, dec1), is_near.any(axis=1))
+    for crowded in (False, True):
+        neighbours = pairs.Neighbours(ra2, dec2, radius, crowded)
+        assert np.array_equal(neighbours.any_near(ra1, dec1), is_near.any(axis=1))
 
 
 def test_large_clustered_and_all_sky_input_equals_a_kd_tree():

@@ -54,7 +54,8 @@ class _End:
 
     def overlap(self, other: "_End") -> Mask:
         """The rows that lie where the other table has sources. Those elsewhere say nothing of the prior."""
-        inside = Neighbours(other.ra, other.dec, 60 * other.reach_arcmin / 4).any_near(self.ra, self.dec)
+        neighbours = Neighbours(other.ra, other.dec, 60 * other.reach_arcmin / 4, crowded=True)
+        inside = neighbours.any_near(self.ra, self.dec)
         inside[self.rows] = True
         return inside
 

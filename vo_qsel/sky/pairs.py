@@ -161,11 +161,15 @@ def _find_any(grid: Grid, ra: Floats, dec: Floats, radius: float, room: Scratch,
 class Neighbours:
     """A catalogue made ready to be searched at one radius. It is the right-hand side of its pairs."""
 
-    def __init__(self, ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float) -> None:
+    def __init__(
+        self, ra_deg: ArrayLike, dec_deg: ArrayLike, radius_arcsec: float, crowded: bool = False
+    ) -> None:
+        """``crowded`` says that the radius usually holds several sources. It changes only the speed."""
         check_radius(radius_arcsec)
         self.radius_deg = float(radius_arcsec) / ARCSEC_PER_DEG
-        # Tall cells keep most searches to one zone, and so to one stretch of memory.
-        self.grid = build_grid(*coordinates(ra_deg, dec_deg), 8 * self.radius_deg, 4 * self.radius_deg)
+        # Large cells keep most searches to one stretch of memory; small ones have fewer sources to pass over.
+        width_deg = self.radius_deg if crowded else 4 * self.radius_deg
+        self.grid = build_grid(*coordinates(ra_deg, dec_deg), 2 * width_deg, width_deg)
         self.n_rows = len(self.grid.sources)
 
     def any_near(self, ra_deg: ArrayLike, dec_deg: ArrayLike) -> Mask:
