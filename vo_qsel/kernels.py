@@ -96,6 +96,12 @@ class _Entry:
         body = f"return 2 * {call} + 1" if gives_int else f"{call}; return 1"
         self.source = f"def entry({', '.join(f'p{n}' for n in range(len(self.parameters)))}): {body}"
 
+    def types(self, integer: Any, real: Any, address: Callable[[Any], Any]) -> list[Any]:
+        """The parameters' types in some library's terms."""
+        return [
+            integer if kind is int else real if kind is float else address(kind) for kind in self.parameters
+        ]
+
     def _rebuilt(self, kind: Any) -> str:
         if isinstance(kind, _Array):
             address, shape = self._rebuilt(kind.dtype), [self._rebuilt(int) for _ in range(kind.ndim)]
@@ -109,6 +115,7 @@ class _Entry:
 
 
 def _load(function: FunctionType, kinds: tuple, gives_int: bool, fastmath: list[str]) -> Callable[..., int]:
+    """The C function, from the cache if that has one made of this very code for this processor."""
     import llvmlite
     from llvmlite import binding as llvm
 
@@ -131,14 +138,12 @@ def _load(function: FunctionType, kinds: tuple, gives_int: bool, fastmath: list[
     engine.finalize_object()
     address = engine.get_function_address(_ENTRY)
     engine.detach()  # Its code must outlast it: other threads may be running that as the process ends.
-    c_types = [
-        ctypes.c_int64 if kind is int else ctypes.c_double if kind is float else ctypes.c_void_p
-        for kind in entry.parameters
-    ]
+    c_types = entry.types(ctypes.c_int64, ctypes.c_double, lambda _: ctypes.c_void_p)
     return ctypes.CFUNCTYPE(ctypes.c_int64, *c_types)(address)
 
 
 def _named_by(function: FunctionType) -> list[Any]:
+    """The values of the global names that a function uses."""
     return [function.__globals__.get(name) for name in function.__code__.co_names]
 
 
@@ -182,14 +187,7 @@ def _compile(entry: _Entry, parts: list[FunctionType], fastmath: list[str]) -> t
 
     for part in parts:
         _make_callable(part)
-    types = [
-        numba.int64
-        if kind is int
-        else numba.float64
-        if kind is float
-        else numba.types.CPointer(numba.from_dtype(kind))
-        for kind in entry.parameters
-    ]
+    types = entry.types(numba.int64, numba.float64, lambda item: numba.types.CPointer(numba.from_dtype(item)))
     names = {"__name__": __name__, "carray": numba.carray, **entry.names}
     exec(entry.source, names)
     # With everything inlined, LLVM sees that nothing can raise or be freed, and drops the calls for that.
@@ -197,6 +195,7 @@ def _compile(entry: _Entry, parts: list[FunctionType], fastmath: list[str]) -> t
     compiled = numba.cfunc(numba.int64(*types), **options)(names["entry"])
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = _ENTRY
+    # Keep only what the entry uses, so that nothing of Numba's runtime is left to be linked.
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != _ENTRY:
             value.linkage = "internal"
@@ -204,9 +203,10 @@ def _compile(entry: _Entry, parts: list[FunctionType], fastmath: list[str]) -> t
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     called = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    return machine.emit_object(module), [
+    outside = [
         name for name in called if not (name.startswith("llvm.") or hasattr(math, name.removesuffix("f")))
     ]
+    return machine.emit_object(module), outside
 
 
 @cache
