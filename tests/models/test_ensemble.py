@@ -36,15 +36,6 @@ def test_extra_bands_and_errors_are_used_where_present(fitted):
     assert fitted.score(X, y) > 0.72
 
 
-def test_a_quasar_at_colours_that_none_had_in_training_is_unfamiliar(fitted):
-    X, _ = objects(500, 1)
-    assert fitted.assess(X)["unfamiliar"].mean() < 0.01
-    X[:, 2] += 3
-    answers = fitted.assess(X)
-    assert answers["unfamiliar"][answers["p_qso"] > 0.5].all()
-    assert (answers["p_qso"] > 0.5).sum() > 50
-
-
 def test_a_saved_ensemble_gives_each_row_the_same_answer_alone(fitted):
     loaded = Ensemble.from_arrays(fitted.to_arrays(), fitted.get_params())
     X, _ = objects(40, 2)

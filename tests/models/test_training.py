@@ -252,3 +252,22 @@ def test_rows_that_cannot_be_trusted_are_flagged_and_are_no_candidates():
     assert len(vo_qsel.classify(table.slice(0, 0), model=model)) == 0
     with pytest.raises(ModelError, match="gives no redshifts"):
         vo_qsel.classify(table, model=model, z_range=(2, 3))
+
+
+@pytest.mark.parametrize("method", ["ann-7-1", "ensemble"])
+def test_a_likely_quasar_unlike_any_in_training_is_flagged_also_after_saving(method, tmp_path):
+    def rows(u_minus_g, g_minus_r):
+        g = 19 + g_minus_r
+        return pa.table({"u": g + u_minus_g, "g": g, **{band: np.full(len(g), 19.0) for band in "riz"}})
+
+    # Quasars are blue in u-g. Only stars are red in g-r, so nothing says what blue-and-red would be.
+    rng, is_quasar = np.random.default_rng(0), np.arange(1200) % 2 == 0
+    training = rows(rng.normal(np.where(is_quasar, 0, 2), 0.1), rng.uniform(0, np.where(is_quasar, 0.3, 2)))
+    settings = {"n_networks": 1, "n_trees": 10} if method == "ensemble" else {}
+    training = training.append_column("class", pa.array(np.where(is_quasar, "QSO", "STAR")))
+    vo_qsel.train(training, method, inputs="u-g,g-r", settings=settings, check=False).save(
+        tmp_path / "m.qsel"
+    )
+    result = vo_qsel.classify(rows(np.zeros(2), np.array([0.15, 1.2])), tmp_path / "m.qsel")
+    assert (result["p_qso"] > 0.5).all()
+    assert result["qsel_flags"].tolist() == [None, "outside_training"]

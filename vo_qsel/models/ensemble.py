@@ -33,9 +33,6 @@ _HIDDEN_SHARE = 0.03
 _STEPS = (400, 12_000)
 """The fewest and the most for one network, so that a small table is learnt and a huge one stays quick."""
 _TREES_SHARE = 0.25
-_CELL_MAG, _CELLS = 0.5, 32
-"""The grid of colours, from −8 to 8, on which the ensemble notes where it saw quasars."""
-_LIKELY_P = 0.1
 _CHUNK_ROWS = 16_384
 
 
@@ -65,8 +62,6 @@ class Ensemble(NamedTuple):
     features: Features
     trees: BoostedTrees
     networks: list[Network]
-    near_quasars: NDArray[np.bool_]
-    """For each of `_colour_cells`: whether it, or a cell beside it, held a quasar in training."""
 
     @property
     def n_features_in_(self) -> int:
@@ -82,13 +77,12 @@ class Ensemble(NamedTuple):
             Features(names, checked(arrays, "centre", n_features), checked(arrays, "spread", n_features)),
             BoostedTrees.checked(_under(arrays, "trees_"), n_features),
             [Network.from_arrays(_under(arrays, f"network_{k}_")) for k in range(n_networks)],
-            arrays.get("near_quasars", np.ones(_grid_shape(names))).astype(bool),
         )
-        ensemble.assess(one_row)  # Raises if the shape of a network or of the grid is wrong.
+        ensemble.assess(one_row)  # Raises if the shape of a network is wrong.
         return ensemble
 
     def to_arrays(self) -> Arrays:
-        arrays: dict[str, Any] = self.features._asdict() | {"near_quasars": self.near_quasars}
+        arrays: dict[str, Any] = self.features._asdict()
         for index, network in enumerate(self.networks):
             arrays |= {f"network_{index}_{name}": array for name, array in network.to_arrays().items()}
         return arrays | {f"trees_{name}": array for name, array in self.trees._asdict().items()}
@@ -104,10 +98,7 @@ class Ensemble(NamedTuple):
         return np.concatenate(over_rows(of_chunk, len(values), _CHUNK_ROWS))
 
     def assess(self, values: Floats) -> dict[str, NDArray[Any]]:
-        """``p_qso``, and ``unfamiliar`` where a quasar seems likely at colours that none had in training."""
-        p_qso, names = logistic(self.log_odds(values)), self.features.input_names
-        is_near = self.near_quasars.reshape(_grid_shape(names))[_colour_cells(values, names)]
-        return {"p_qso": p_qso, "unfamiliar": (p_qso > _LIKELY_P) & ~is_near}
+        return {"p_qso": logistic(self.log_odds(values))}
 
 
 def fit_ensemble(
@@ -121,8 +112,6 @@ def fit_ensemble(
     n_trees: int,
     epochs: int,
 ) -> Ensemble:
-    from scipy.ndimage import maximum_filter
-
     rng, label = np.random.default_rng(seed), is_quasar.astype(np.intp)
     features = Features.of(values, np.array(input_names))
     derived = _derived(_partly_hidden(values, features.input_names, rng), features.input_names)
@@ -130,9 +119,7 @@ def fit_ensemble(
     for _ in range(n_networks):
         networks.append(_fit_network(features, values, label, epochs, rng))
         progress("Fitting networks", len(networks), n_networks)
-    held_quasars = np.zeros(_grid_shape(features.input_names), bool)
-    held_quasars[_colour_cells(values[is_quasar], features.input_names)] = True
-    return Ensemble(features, trees, networks, maximum_filter(held_quasars, 3))
+    return Ensemble(features, trees, networks)
 
 
 def _fit_network(
@@ -161,17 +148,6 @@ def _fit_network(
 
 def _columns(names: NDArray[np.str_], *patterns: re.Pattern[str]) -> list[int]:
     return [k for k, name in enumerate(names) if any(pattern.fullmatch(name) for pattern in patterns)]
-
-
-def _grid_shape(names: NDArray[np.str_]) -> tuple[int, ...]:
-    return (1, *[_CELLS] * (len(_columns(names, _OPTICAL)[:5]) - 1))
-
-
-def _colour_cells(values: Floats, names: NDArray[np.str_]) -> tuple[NDArray[np.intp], ...]:
-    """Each row's index in the grid. Its first axis has one cell, so that it exists even without colours."""
-    colours = np.nan_to_num(-np.diff(values[:, _columns(names, _OPTICAL)[:5]]))
-    cells = np.clip(colours / _CELL_MAG + _CELLS / 2, 0, _CELLS - 1).astype(np.intp)
-    return np.zeros(len(values), np.intp), *cells.T
 
 
 def _derived(values: Floats, names: NDArray[np.str_]) -> Floats:

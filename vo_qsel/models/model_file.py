@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 from vo_qsel.errors import LimitError, ModelError, NotFoundError, QselError
 from vo_qsel.models.fitted import checked
 from vo_qsel.models.methods import method_names, new_estimator, restored
+from vo_qsel.models.quasar_map import QuasarMap
 
 FORMAT_NAME, FORMAT_VERSION = "vo-qsel model", 1
 MAX_UNPACKED_BYTES = 2 << 30
 
 _RECORD, _SEEN, _STATE, _SKOPS = "model.json", "training_rows.npy", "estimator/", "estimator.skops"
+_QUASAR_MAP = "quasar_map.npy"
 _SCIKIT_LEARN_PARTS = [
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
@@ -66,7 +68,9 @@ class Record:
                 raise ValueError(f"its {field.name} is of the wrong type")
 
 
-def write_model(path: Path, record: Record, estimator: Any, seen: NDArray[np.uint64]) -> None:
+def write_model(
+    path: Path, record: Record, estimator: Any, seen: NDArray[np.uint64], quasar_map: QuasarMap | None
+) -> None:
     """Write a file whole or not at all."""
     members = {
         _RECORD: json.dumps(
@@ -74,6 +78,8 @@ def write_model(path: Path, record: Record, estimator: Any, seen: NDArray[np.uin
         ).encode(),
         _SEEN: _packed(seen),
     }
+    if quasar_map:
+        members[_QUASAR_MAP] = _packed(quasar_map.near)
     if hasattr(estimator, "to_arrays") and record.method in method_names():
         members |= {f"{_STATE}{name}.npy": _packed(array) for name, array in estimator.to_arrays().items()}
     else:
@@ -156,8 +162,8 @@ def read_record(path: Path) -> Record:
         return record
 
 
-def read_parts(path: Path) -> tuple[Record, Any, NDArray[np.uint64]]:
-    """A file's record, fitted estimator, and fingerprints of the training rows."""
+def read_parts(path: Path) -> tuple[Record, Any, NDArray[np.uint64], QuasarMap | None]:
+    """A file's record, fitted estimator, fingerprints of the training rows and, if it has one, map of quasars."""
     with _opened(path) as (archive, record):
 
         def array(name: str) -> NDArray[Any]:
@@ -174,5 +180,9 @@ def read_parts(path: Path) -> tuple[Record, Any, NDArray[np.uint64]]:
         n_inputs = len(record.inputs) + len(record.optional_inputs)
         if getattr(estimator, "n_features_in_", n_inputs) != n_inputs:
             raise ValueError("its inputs do not fit its estimator")
-        checked({"ranges": np.array(record.ranges)}, "ranges", len(record.inputs), 2)
-        return record, estimator, array(_SEEN)
+        ranges = checked({"ranges": np.array(record.ranges)}, "ranges", len(record.inputs), 2)
+        quasar_map = None
+        if _QUASAR_MAP in archive.namelist():
+            quasar_map = QuasarMap(ranges, array(_QUASAR_MAP).astype(bool))
+            quasar_map.holds(ranges.T)  # Raises if its shape is wrong.
+        return record, estimator, array(_SEEN), quasar_map

@@ -24,10 +24,13 @@ from vo_qsel.models.interface import Flag, Scores
 from vo_qsel.models.metrics import METRICS
 from vo_qsel.models.model_file import Record, write_model
 from vo_qsel.models.photometry import marked_bad
+from vo_qsel.models.quasar_map import QuasarMap
 from vo_qsel.tables.declared import declared_table
 
 RANGE_MARGIN = 0.1
 """A row is outside training if an input passes its training range by this share of that range."""
+_LIKELY_P = 0.1
+"""Above this, a row is also outside training if no training quasar was like it."""
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -54,6 +57,7 @@ class TrainedModel:
     estimator: Any
     seen: NDArray[np.uint64]
     """The `fingerprints` of the training rows."""
+    quasar_map: QuasarMap | None
 
     def __repr__(self) -> str:
         record = self.record
@@ -79,7 +83,7 @@ class TrainedModel:
 
     def save(self, path: str | Path) -> None:
         """Write a model file, which ``model=`` and ``--model`` take."""
-        write_model(Path(path).expanduser(), self.record, self.estimator, self.seen)
+        write_model(Path(path).expanduser(), self.record, self.estimator, self.seen, self.quasar_map)
 
     def was_trained_on(self, sources: pa.Table) -> NDArray[np.bool_]:
         """Which of these rows have the very inputs of a training row."""
@@ -107,7 +111,10 @@ class TrainedModel:
         # With no row to score, one made-up row shows which columns the estimator gives.
         stand_in = np.append(low, np.full(len(self.record.optional_inputs), np.nan))[None]
         answers = p_quasar(self.estimator, values[complete] if complete.any() else stand_in)
-        outside[complete] |= answers.pop("unfamiliar", False)
+        if "unfamiliar" in answers:  # The method knows its own reach.
+            outside[complete] |= answers.pop("unfamiliar")
+        elif self.quasar_map:
+            outside[complete] |= (answers["p_qso"] > _LIKELY_P) & ~self.quasar_map.holds(required[complete])
         columns = {name: np.full(len(sources), np.nan, np.float32) for name in answers}
         for name, answer in answers.items():
             columns[name][complete] = answer

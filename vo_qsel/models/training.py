@@ -17,6 +17,7 @@ from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.methods import method_of
 from vo_qsel.models.metrics import measure
 from vo_qsel.models.model_file import Record
+from vo_qsel.models.quasar_map import QuasarMap
 from vo_qsel.models.registry import stored_path
 from vo_qsel.models.trained import TrainedModel, fingerprints, p_quasar
 from vo_qsel.progress import Progress, silent
@@ -113,7 +114,8 @@ def train(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         software=f"vo-qsel {__version__}, scikit-learn {sklearn.__version__}",
     )
-    model = TrainedModel(record, fitted, np.unique(fingerprints(required)))
+    quasar_map = QuasarMap.of(required[sample.labelled.is_quasar], np.array(record.ranges))
+    model = TrainedModel(record, fitted, np.unique(fingerprints(required)), quasar_map)
     if name is not None:
         stored_path(name).parent.mkdir(parents=True, exist_ok=True)
         model.save(stored_path(name))
