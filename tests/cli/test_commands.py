@@ -113,6 +113,7 @@ def test_classify_stores_no_run_and_loads_nothing_heavy(tmp_path, home):
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"astropy", "sklearn", "duckdb", "flask", "pyvo", "requests", "matplotlib"}
+    assert "pandas.core" not in imported
 
 
 def test_help_loads_only_click():
@@ -206,7 +207,7 @@ def test_a_file_is_rerun_without_its_run_from_inputs_beside_it(files, tmp_path, 
     typed("select", *CONE, *files, "-o", "out.vot")
     monkeypatch.setenv("VO_QSEL_HOME", str(tmp_path / "colleague"))
     monkeypatch.chdir(tmp_path.parent)
-    assert "The list is the same" in typed("select", "--recipe", tmp_path / "out.vot")
+    assert "The list is the same" in typed("select", "--recipe", tmp_path / "out.vot", "--name=again")
     moved = (tmp_path / "simulated_2mass.fits").rename(tmp_path / "moved.fits")
     said = typed("select", "--recipe", tmp_path / "out.vot", fails=True)
     assert "read simulated_2mass.fits, which cannot be found. Say where, with --catalog 2mass=FILE." in said

@@ -1,8 +1,7 @@
 """One source in full: its photometry, its redshift distribution, and each survey's part in its score."""
 
 import math
-from functools import lru_cache
-from pathlib import Path
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -10,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.archives.surveys import load_surveys
-from vo_qsel.errors import QselError
 from vo_qsel.models.photometry import BANDS, optical
 from vo_qsel.models.sky_model import SkyModel
-from vo_qsel.models.sky_redshift import Z_EDGES
+from vo_qsel.models.sky_redshift import Z_EDGES, summarise
 from vo_qsel.store.records import Run
 
 _BANDS = {
@@ -88,23 +86,17 @@ def bands(row: pa.Table) -> list[dict[str, Any]]:
     return found
 
 
-@lru_cache(maxsize=4)
-def _sky_model(prior: str | None) -> SkyModel:
-    return SkyModel.load(Path(prior) if prior else None)
+_sky_model = cache(SkyModel.load)
 
 
 def redshift(run: Run, row: pa.Table) -> dict[str, Any] | None:
-    """The distribution behind ``z_phot``, unless the model that gave it is no longer here."""
+    """The distribution behind ``z_phot``, unless the model now here would give another."""
     source = row.to_pylist()[0]
     if source.get("z_phot") is None:
         return None
-    try:
-        model = _sky_model(run.summary.recipe.get("prior"))
-    except QselError:
+    z, probabilities = _sky_model().redshift_distribution(row)
+    if not math.isclose(summarise(probabilities.T)[0, 0], source["z_phot"], abs_tol=0.01):
         return None
-    if model.version != run.summary.model_version:
-        return None
-    z, probabilities = model.redshift_distribution(row)
     return {
         "z": z.round(4).tolist(),
         "density": (probabilities[0] / np.diff(Z_EDGES)).round(5).tolist(),
