@@ -6,10 +6,10 @@ import pytest
 
 from tests.scale.layouts import HATS_INDEX, write_folder, write_hats
 from tests.scale.skies import assert_same, crowds, match_files
+from tests.sky.skies import crossmatch
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.selection import tiled_match
 from vo_qsel.sky import healpix, sphere
-from vo_qsel.sky.crossmatch import crossmatch
 from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.writing import write_table
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 from hypothesis import strategies as st
 
+from vo_qsel.sky.crossmatch import Matching
 from vo_qsel.sky.sphere import offset, unit_vectors
 
 AWKWARD_CENTRES = [(0, 0), (359.9999, 30), (0, 90), (123, -90), (45, 89.999), (90, 41.8103), (180, -60)]
@@ -94,3 +95,7 @@ def calibration_error(p_match, is_true):
 def macauff_pairs(shared_data):
     pairs = pyarrow.csv.read_csv(shared_data / "fields" / "pole_matches.csv.gz")
     return as_set(pairs["source_id_gaia"], pairs["cntr_wise"])
+
+
+def crossmatch(left, right, **options):
+    return Matching(**options).join_tables(left, right)

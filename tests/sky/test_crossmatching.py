@@ -11,11 +11,10 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.sky.skies import as_set, calibration_error, field, macauff_pairs, seeds
+from tests.sky.skies import as_set, calibration_error, crossmatch, field, macauff_pairs, seeds
 from vo_qsel.cli.main import main
 from vo_qsel.errors import InputError
 from vo_qsel.sky import competition
-from vo_qsel.sky.crossmatch import crossmatch
 from vo_qsel.sky.matching import FIND_MODES
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.positions import optional_positions

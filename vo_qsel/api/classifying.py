@@ -14,6 +14,7 @@ from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.classify import Classification
 from vo_qsel.selection.cuts import Cuts
 from vo_qsel.store.store import Store
+from vo_qsel.tables.assembly import each
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.reading import as_arrow
@@ -59,5 +60,7 @@ def _beside(given: Table, scored: pa.Table, n_own: int) -> Table:
     """Copies of the caller's own columns keep their types and formats, and are quicker than converting back."""
     kept = set(scored.schema.names[:n_own]) & set(given.colnames)
     made = to_astropy(scored.select([name for name in scored.schema.names if name not in kept]))
-    columns = [given[name].copy() if name in kept else made[name] for name in scored.schema.names]
+    columns = each(
+        lambda name: given[name].copy() if name in kept else made[name], scored.schema.names, scored.nbytes
+    )
     return type(given)(columns, names=scored.schema.names, meta=made.meta, copy=False)

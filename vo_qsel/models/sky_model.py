@@ -6,7 +6,7 @@ docs/model-card.md gives the data, the method and the figures; ``python -m train
 """
 
 import hashlib
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -64,10 +64,10 @@ class SkyModel:
         with np.load(folder / "classes.npz") as classes, np.load(folder / "redshifts.npz") as redshifts:
             self._classes, self._redshifts = Network.from_arrays(classes), Network.from_arrays(redshifts)
 
-    @classmethod
-    def load(cls, prior: Path | None = None) -> "SkyModel":
+    @staticmethod
+    def load(prior: Path | None = None) -> "SkyModel":
         """The shipped weights, with the shipped number counts unless a prior file is given."""
-        return cls(Prior.read(prior or DEFAULT_PRIOR))
+        return SkyModel(Prior.read(prior)) if prior else _shipped()
 
     @cached_property
     def version(self) -> str:
@@ -158,3 +158,8 @@ def _latitude_deg(sources: pa.Table) -> NDArray[np.floating]:
     if "ra" not in sources.schema.names:
         return np.full(len(sources), np.nan)
     return to_galactic(floats(sources, "ra"), floats(sources, "dec"))[1]
+
+
+@cache
+def _shipped() -> SkyModel:
+    return SkyModel(Prior.read())

@@ -1,7 +1,6 @@
 """One source in full: its photometry, its redshift distribution, and each survey's part in its score."""
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -86,15 +85,12 @@ def bands(row: pa.Table) -> list[dict[str, Any]]:
     return found
 
 
-_sky_model = cache(SkyModel.load)
-
-
 def redshift(run: Run, row: pa.Table) -> dict[str, Any] | None:
     """The distribution behind ``z_phot``, unless the model now here would give another."""
     source = row.to_pylist()[0]
     if source.get("z_phot") is None:
         return None
-    z, probabilities = _sky_model().redshift_distribution(row)
+    z, probabilities = SkyModel.load().redshift_distribution(row)
     if not math.isclose(summarise(probabilities.T)[0, 0], source["z_phot"], abs_tol=0.01):
         return None
     return {

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -168,11 +167,6 @@ class Matching:
             facts["pairs_motion_unknown"] = outcome.motion_unknown.sum()
         table = side_by_side(left, right, pairs, outcome.columns, self.join, placed, outcome.motion_unknown)
         return table.replace_schema_metadata(self.described([left.schema, right.schema], picks, facts))
-
-
-def crossmatch(left: pa.Table, right: pa.Table, **options: Any) -> pa.Table:
-    """Join two tables in memory. The options are `Matching`'s."""
-    return Matching(**options).join_tables(left, right)
 
 
 def _check_range(value: float | None, low: float, high: float, what: str, form: str) -> None:

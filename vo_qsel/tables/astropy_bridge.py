@@ -152,12 +152,14 @@ def _from_columns(given: Iterable[tuple[Any, Any]], table: TableInfo | None = No
             icrs = column.icrs
             for axis in ("ra", "dec"):
                 names.append(f"{name}_{axis}" if axis in taken else axis)
-                columns.append(_arrow_column(name, getattr(icrs, axis).deg))
+                columns.append(getattr(icrs, axis).deg)
                 infos.append(ColumnInfo("deg", f"pos.eq.{axis}", frame="ICRS"))
         else:
             names.append(name)
-            columns.append(_arrow_column(name, column.utc.isot if hasattr(column, "isot") else column))
+            columns.append(column.utc.isot if hasattr(column, "isot") else column)
             infos.append(_column_info(column))
+    n_bytes = sum(getattr(column, "nbytes", 0) for column in columns)
+    columns = each(lambda named: _arrow_column(*named), list(zip(names, columns, strict=True)), n_bytes)
     if len(lengths := set(map(len, columns))) > 1:
         raise InputError(f"its columns have from {min(lengths)} to {max(lengths)} rows. Make them alike.")
     check_width(len(columns))
