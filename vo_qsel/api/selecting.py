@@ -1,12 +1,16 @@
 """``select``."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from astropy.table import Table
 
 from vo_qsel.api.calls import as_location, naming_keywords, run_name, warn
+from vo_qsel.archives.recognise import pick_columns
+from vo_qsel.archives.surveys import survey_named
+from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import load_model
 from vo_qsel.progress import Progress, silent
@@ -14,6 +18,8 @@ from vo_qsel.selection.options import read_options
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.columns import picked_names
+from vo_qsel.tables.reading import as_arrow
 
 
 @naming_keywords
@@ -75,7 +81,10 @@ def select(
         table=None if table is None else as_location(table, store),
         with_surveys=with_surveys,
         without_surveys=without_surveys,
-        catalogs={survey: as_location(rows, store) for survey, rows in (catalogs or {}).items()},
+        catalogs={
+            survey: as_location(rows if columns else _columns_used(rows, survey), store)
+            for survey, rows in (catalogs or {}).items()
+        },
         offline=offline,
         columns=columns,
         model=trained.name if trained else model,
@@ -95,3 +104,16 @@ def select(
         result.meta["changes"] = earlier.differences(run)
     warn(run.summary.notes)
     return result
+
+
+def _columns_used(rows: Any, survey: str) -> Any:
+    """A catalogue in memory is kept for reruns. Its other columns need not be, unless they bear on the choice."""
+    if isinstance(rows, str | Path):
+        return rows
+    table = as_arrow(rows)
+    with suppress(InputError):  # The pipeline meets it again, and says which survey it is about.
+        picks, notes = pick_columns(table, {}, survey_named(survey))
+        used = table.select(picked_names(picks))
+        if pick_columns(used, {}, survey_named(survey)) == (picks, notes):
+            return used
+    return table
