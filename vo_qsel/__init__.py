@@ -6,7 +6,7 @@ The functions here take and give astropy tables. Each is loaded at its first use
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "select": "api.selecting",

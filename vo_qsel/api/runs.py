@@ -35,7 +35,8 @@ def candidates(
 
 def sources(run: str | Table, columns: Sequence[str] | None = None) -> Table:
     """Every classified source of a stored run, with all its columns or those named."""
-    return to_astropy(Store().run(run_name(run)).sources(columns))
+    names = [columns] if isinstance(columns, str) else columns
+    return to_astropy(Store().run(run_name(run)).sources(names))
 
 
 def write(table: Any, output: str | Path) -> None:
