@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from vo_qsel.errors import NotFoundError, QueryError
+from vo_qsel.tables.layout import RowsOnDisk
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.votable_types import votable_type
 
@@ -42,7 +43,7 @@ def test_a_cone_search_needs_a_table_with_positions(engine):
 def test_a_large_result_waits_on_disk(engine, maxrec, overflowed):
     before = pa.total_allocated_bytes()
     result = engine.run("SELECT s.* FROM sky s, stars, kinds", maxrec=maxrec)
-    assert isinstance(result.rows, pa.RecordBatchReader)
+    assert isinstance(result.rows, RowsOnDisk)
     assert pa.total_allocated_bytes() - before < 1 << 20
     assert (sum(map(len, result.rows)), result.n_rows, result.overflowed) == (maxrec, maxrec, overflowed)
 

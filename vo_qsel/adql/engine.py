@@ -80,13 +80,14 @@ class QueryEngine:
         maxrec = self._row_limit(maxrec)
         statement = parse(text, ARITIES, self.limits, check)
         own_tables = prepared(uploads or {})
+        uploaded_bytes = sum(table.get_total_buffer_size() for table in own_tables.values())
 
         def attempt(catalogue: Catalogue) -> Result:
             with self._databases.cursor(stop) as cursor:
                 session = Session(cursor, self._index, self.limits.memory_mb * MB // 4, check)
                 translator = Translator(catalogue, own_tables, session)
                 with closing(translator.tables):
-                    result = self._answer(statement, translator, session, maxrec)
+                    result = self._answer(statement, translator, session, maxrec, uploaded_bytes)
             return result._replace(overflowed=result.overflowed or maxrec == 0)
 
         return self._on_current_tables(attempt, check)
@@ -116,7 +117,9 @@ class QueryEngine:
 
         return self._on_current_tables(attempt, check)
 
-    def _answer(self, statement: Statement, translator: Translator, session: Session, maxrec: int) -> Result:
+    def _answer(
+        self, statement: Statement, translator: Translator, session: Session, maxrec: int, uploaded_bytes: int
+    ) -> Result:
         if plain := translator.as_plain_cone(statement):
             schema = result_schema(plain.columns, [plain.table])
             names = [column.field.name for column in plain.columns if column.field is not None]
@@ -127,7 +130,8 @@ class QueryEngine:
         query = translator.statement(statement, maxrec and maxrec + 1)
         schema = result_schema(query.columns, translator.tables.published.values())
         with session.stream(query.sql) as reader:
-            return finished(reader, schema, maxrec, self.limits.disk_mb, session.check)
+            batches = translator.finishing.batches(reader) if translator.finishing else reader
+            return finished(batches, schema, maxrec, self.limits.disk_mb, session.check, uploaded_bytes)
 
     def _row_limit(self, maxrec: int | None) -> int:
         if maxrec is not None and maxrec < 0:

@@ -1,11 +1,8 @@
 """A query's finished result: its columns' names and meanings, and its rows in memory or on disk."""
 
-import tempfile
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,6 +10,7 @@ from vo_qsel.adql.limits import MB
 from vo_qsel.adql.values import SHAPES, Value, is_read_as_declared
 from vo_qsel.errors import LimitError
 from vo_qsel.store.records import StoredTable
+from vo_qsel.tables.layout import RowsOnDisk, kept
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.plain import is_date
@@ -22,14 +20,13 @@ _LARGEST_IN_MEMORY = 16 * MB
 
 
 class Result(NamedTuple):
-    rows: pa.Table | pa.RecordBatchReader
-    """A large result is a reader of a temporary file, which can be read once."""
+    rows: pa.Table | RowsOnDisk
     n_rows: int
     overflowed: bool
     """There were more rows than MAXREC."""
 
     def table(self) -> pa.Table:
-        return self.rows if isinstance(self.rows, pa.Table) else self.rows.read_all()
+        return self.rows if isinstance(self.rows, pa.Table) else pa.Table.from_batches(self.rows)
 
 
 def result_schema(columns: Sequence[Value], read: Collection[StoredTable]) -> pa.Schema:
@@ -66,9 +63,17 @@ def _table_metadata(read: Collection[StoredTable]) -> dict | None:
 
 
 def finished(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, maxrec: int, disk_mb: int, check: Callable[[], None]
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    maxrec: int,
+    disk_mb: int,
+    check: Callable[[], None],
+    uploaded_bytes: int = 0,
 ) -> Result:
-    """Take every row before any is sent: clients miss an error or an overflow that comes after the rows."""
+    """Take every row before any is sent: clients miss an error or an overflow that comes after the rows.
+
+    A result may be larger by ``uploaded_bytes`` and stay in memory, where it takes the uploads' place.
+    """
     n_rows = 0
 
     def wanted() -> Iterator[pa.RecordBatch]:
@@ -79,37 +84,9 @@ def finished(
             if (n_rows := n_rows + len(batch)) > maxrec:
                 return
 
-    held, n_bytes, pending = [], 0, wanted()
-    for batch in pending:
-        held.append(batch)
-        if (n_bytes := n_bytes + batch.get_total_buffer_size()) > min(_LARGEST_IN_MEMORY, disk_mb * MB):
-            rows = _spooled(chain(held, pending), schema, disk_mb)
-            break
-    else:
-        rows = pa.Table.from_batches(held, schema)
+    def check_size(n_bytes: int) -> None:
+        if n_bytes > disk_mb * MB:
+            raise LimitError(f"The result is past the limit of {disk_mb:,} MB. Select fewer rows or columns.")
+
+    rows = kept(wanted(), schema, min(_LARGEST_IN_MEMORY + uploaded_bytes, disk_mb * MB), check_size)
     return Result(rows, min(n_rows, maxrec), n_rows > maxrec)
-
-
-class _Spool:
-    """A file with no name, which is closed and gone when its reader is dropped, read to the end or not."""
-
-    def __init__(self) -> None:
-        self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        with self.file:
-            self.file.seek(0)
-            yield from pa.ipc.open_stream(self.file)
-
-
-def _spooled(batches: Iterable[pa.RecordBatch], schema: pa.Schema, disk_mb: int) -> pa.RecordBatchReader:
-    spool = _Spool()
-    with pa.ipc.new_stream(spool.file, schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-            if spool.file.tell() > disk_mb * MB:
-                raise LimitError(
-                    f"The result is past the limit of {disk_mb:,} MB. Select fewer rows or columns."
-                )
-    return pa.RecordBatchReader.from_batches(schema, spool.batches())

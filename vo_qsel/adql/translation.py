@@ -8,6 +8,7 @@ import pyarrow as pa
 from vo_qsel.adql import syntax
 from vo_qsel.adql.catalogue import Catalogue
 from vo_qsel.adql.expressions import Binder, Translated
+from vo_qsel.adql.finishing import Finishing
 from vo_qsel.adql.from_clause import Tables, without_aggregates
 from vo_qsel.adql.limits import MAX_SELECTED_COLUMNS
 from vo_qsel.adql.names import quoted
@@ -28,6 +29,8 @@ class Translator:
     def __init__(self, catalogue: Catalogue, uploads: Mapping[str, pa.Table], session: Session) -> None:
         self.tables = Tables(catalogue, uploads, self._query)
         self._session = session
+        self.finishing: Finishing | None = None
+        """What is left to do to the rows that the statement's SQL gives."""
 
     def statement(self, statement: syntax.Statement, max_rows: int) -> Translated:
         for common in statement.common_tables:
@@ -69,7 +72,7 @@ class Translator:
         if isinstance(query.body, syntax.Select):
             limits.append(query.body.top)
             wants_few = any(count is not None and count <= _FEW_ROWS for count in limits)
-            body = self._select(query.body, query.order_by, outer, wants_few)
+            body = self._select(query.body, query.order_by, outer, wants_few, max_rows is not None)
         else:
             body = self._compound(query.body, outer)
             scope = Scope(
@@ -116,7 +119,12 @@ class Translator:
         return Translated(f" {node.operator} ".join(selects), columns)
 
     def _select(
-        self, select: syntax.Select, order_by: Sequence[syntax.SortKey], outer: Scope | None, wants_few: bool
+        self,
+        select: syntax.Select,
+        order_by: Sequence[syntax.SortKey],
+        outer: Scope | None,
+        wants_few: bool,
+        is_outermost: bool,
     ) -> Translated:
         relation = self.tables.relation(select.tables, outer, select.at)
         scope = Scope(sources_in(relation), relation.columns, outer, aliases=select.aliases)
@@ -139,12 +147,17 @@ class Translator:
             )
         _check_grouping(placed + having + sorted_by, scope, is_grouped=bool(keys or having))
 
+        asked = columns
+        if is_outermost and not (select.is_distinct or order or keys or having):
+            self.finishing = Finishing(columns)
+            asked = self.finishing.asked
+        asked = list(map(use, asked))
         tables = plan_from_clause(relation, where, self._session)
         stops_early = wants_few and not (order or keys)
         if not stops_early and not (outer and outer.read_outside):
-            later = [*keys, *(value for value, _ in placed + having + sorted_by)]
+            later = [*keys, *asked, *(value for value, _ in having + sorted_by)]
             tables, where = gathered_for_scoring(relation, tables, where, later, self._session)
-        sql = f"SELECT {'DISTINCT ' * select.is_distinct}{_select_list(columns)} FROM {tables}"
+        sql = f"SELECT {'DISTINCT ' * select.is_distinct}{_select_list(asked)} FROM {tables}"
         if where:
             sql += f" WHERE {where.sql}"
         if keys:
@@ -169,8 +182,7 @@ class Translator:
     def _item(self, item: syntax.Item | syntax.Star, scope: Scope) -> list[tuple[Value, Place]]:
         if isinstance(item, syntax.Star):
             return [
-                (use(column), item.at)
-                for column in (scope.table(item.table) if item.table else scope).columns
+                (column, item.at) for column in (scope.table(item.table) if item.table else scope).columns
             ]
         node = item.expression
         value = settled(Binder(scope, self._query).value(node))

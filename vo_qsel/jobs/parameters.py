@@ -1,6 +1,7 @@
 """A request's parameters as DALI defines them: names in any case, values as text, files as named parts."""
 
 import math
+import mmap
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from vo_qsel.errors import InputError
+
+_MAPPED_BYTES = 1 << 20
 
 
 class Upload(NamedTuple):
@@ -24,6 +27,12 @@ class Upload(NamedTuple):
             return self.source.open("rb")
         self.source.seek(0)
         return nullcontext(self.source)
+
+    def contents(self) -> bytes | mmap.mmap:
+        """A large file is mapped, which spares a copy. A small one may never have reached the disk."""
+        is_large = self.n_bytes > _MAPPED_BYTES
+        with self.opened() as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
 
     @property
     def n_bytes(self) -> int:

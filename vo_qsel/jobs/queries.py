@@ -117,8 +117,7 @@ def _tables(files: Mapping[str, Upload], max_bytes: int, stop: threading.Event) 
                 raise LimitError(
                     f"Together the uploads pass {max_bytes // MB} MB. Send fewer rows or columns."
                 )
-            with upload.opened() as file:
-                tables[name] = read_bytes(file.read(), upload.filename, max_bytes=room)
+            tables[name] = read_bytes(upload.contents(), upload.filename, max_bytes=room)
         except InputError as error:
             raise type(error)(f"The upload {shortened(name)} cannot be used. {error}") from error
     return tables

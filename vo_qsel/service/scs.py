@@ -13,6 +13,7 @@ from vo_qsel.jobs.parameters import Parameters
 from vo_qsel.jobs.queries import requested_format
 from vo_qsel.service.context import current_service
 from vo_qsel.service.exchange import client_left, encoded_response, request_parameters
+from vo_qsel.tables.layout import RowsOnDisk
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.writing import encode
@@ -58,7 +59,7 @@ def _angle(parameters: Parameters, name: str, lowest: float, highest: float) -> 
 
 
 def _as_cone_search(
-    rows: pa.Table | pa.RecordBatchReader, table: Table, brief: bool
+    rows: pa.Table | RowsOnDisk, table: Table, brief: bool
 ) -> pa.Table | pa.RecordBatchReader:
     schema, columns_of = _layout(table, brief)
     if isinstance(rows, pa.Table):

@@ -49,23 +49,23 @@ def fits(source: Source, status: str | None = None) -> Iterator[bytes]:
             f"A FITS table holds at most {MAX_COLUMNS} columns, and this one has {len(source.schema)}. "
             "Write VOTable or Parquet instead."
         )
-    with replayable(source) as parts:
-        columns = _settled(columns_of(source.schema, plain_type), parts)
-        n_rows, extents = _measured(columns, parts)
-        row_bytes = sum(map(_cell_bytes, columns, extents))
-        heap_bytes = sum(extent.heap_bytes for extent in extents)
-        cards: dict[str, Any] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": row_bytes}
-        cards |= {"NAXIS2": n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
-        for number, (column, extent) in enumerate(zip(columns, extents, strict=True), 1):
-            cards |= {f"{key}{number}": value for key, value in _column_cards(column, extent).items()}
-        yield _PRIMARY + header_bytes(cards | table_cards(TableInfo.of(source.schema).with_status(status)))
+    parts = replayable(source)
+    columns = _settled(columns_of(source.schema, plain_type), parts)
+    n_rows, extents = _measured(columns, parts)
+    row_bytes = sum(map(_cell_bytes, columns, extents))
+    heap_bytes = sum(extent.heap_bytes for extent in extents)
+    cards: dict[str, Any] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": row_bytes}
+    cards |= {"NAXIS2": n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
+    for number, (column, extent) in enumerate(zip(columns, extents, strict=True), 1):
+        cards |= {f"{key}{number}": value for key, value in _column_cards(column, extent).items()}
+    yield _PRIMARY + header_bytes(cards | table_cards(TableInfo.of(source.schema).with_status(status)))
 
-        pieces = _with_heap_pointers(pieces_of(parts(), columns, row_bytes), columns, extents)
-        yield from encoded(partial(_rows, columns, extents), pieces)
-        for index, column in enumerate(columns):
-            for part in parts() if column.is_ragged else ():
-                for (cells,) in pieces_of([part.select([index])], [column]):
-                    yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
+    pieces = _with_heap_pointers(pieces_of(parts(), columns, row_bytes), columns, extents)
+    yield from encoded(partial(_rows, columns, extents), pieces)
+    for index, column in enumerate(columns):
+        for part in parts() if column.is_ragged else ():
+            for (cells,) in pieces_of([part.select([index])], [column]):
+                yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
     yield bytes(padding(n_rows * row_bytes + heap_bytes))
 
 

@@ -1,11 +1,12 @@
 """What the writers know of each column, and the rows in pieces of a size that suits the processor's cache."""
 
+import mmap
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,6 @@ from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
 from vo_qsel.tables.plain import big_endian, element_type, elements_of, fixed_shape, plain
 
-Source: TypeAlias = pa.Table | pa.RecordBatchReader
 Parts = Callable[[], Iterable[pa.Table]]
 """Gives all the rows, in parts, each time that it is called."""
 
@@ -105,13 +105,9 @@ def _columns_of(serialized: bytes, type_for: Callable[[pa.DataType], pa.DataType
     )
 
 
-def parts_of(source: Source, part_bytes: int = PIECE_BYTES) -> Iterator[pa.Table]:
-    """The rows, once, with a reader's small batches gathered."""
-    if isinstance(source, pa.Table):
-        yield source
-        return
+def _gathered(rows: Iterable[pa.RecordBatch], part_bytes: int) -> Iterator[pa.Table]:
     batches, size = [], 0
-    for batch in source:
+    for batch in rows:
         batches.append(batch)
         size += batch.get_total_buffer_size()
         if size >= part_bytes:
@@ -121,35 +117,67 @@ def parts_of(source: Source, part_bytes: int = PIECE_BYTES) -> Iterator[pa.Table
         yield pa.Table.from_batches(batches)
 
 
-@contextmanager
-def replayable(source: Source) -> Iterator[Parts]:
-    """The rows, any number of times: a header states things that only the last row can settle.
+class RowsOnDisk:
+    """Rows that can be read any number of times, in a file with no name that goes when this is dropped."""
 
-    What a reader gives beyond `HELD_BYTES` waits in a temporary file.
-    """
-    parts = parts_of(source)
-    held, size = [], 0
+    def __init__(
+        self, parts: Iterable[pa.Table], schema: pa.Schema, check_size: Callable[[int], None]
+    ) -> None:
+        self.schema = schema
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        close = weakref.finalize(self, self._file.close)
+        self._edges = [0]
+        try:
+            for part in parts:
+                with pa.ipc.new_stream(self._file, schema) as writer:
+                    writer.write_table(part)
+                self._edges.append(self._file.tell())
+                check_size(self._edges[-1])
+            self._file.flush()
+        except BaseException:
+            close()
+            raise
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for start, stop in pairwise(self._edges):
+            # Only the columns that are used are read, and a new mapping lets go of the last one's pages.
+            mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+            yield from pa.ipc.open_stream(mapped[start:stop])
+
+
+Source: TypeAlias = pa.Table | pa.RecordBatchReader | RowsOnDisk
+
+
+def kept(
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    held_bytes: int,
+    check_size: Callable[[int], None] = lambda n_bytes: None,
+) -> pa.Table | RowsOnDisk:
+    """All the rows: in memory up to ``held_bytes``, else on disk, where ``check_size`` watches them grow."""
+    parts, held = _gathered(batches, PIECE_BYTES), None
     for part in parts:
-        held.append(part)
-        if (size := size + part.get_total_buffer_size()) > HELD_BYTES:
-            break
-    with ExitStack() as stack:
-        spool = None
-        for part in parts:
-            if spool is None:
-                spool = stack.enter_context(tempfile.TemporaryFile())
-                writer = pa.ipc.new_stream(spool, source.schema)
-            writer.write_table(part)
-        if spool is not None:
-            writer.close()
+        held = part if held is None else pa.concat_tables([held, part])
+        if held.get_total_buffer_size() > held_bytes:  # A buffer that parts share counts once.
+            everything = chain(_gathered(held.to_batches(), PIECE_BYTES), parts)
+            del held, part
+            return RowsOnDisk(everything, schema, check_size)
+    return pa.Table.from_batches([], schema) if held is None else held
 
-        def replay() -> Iterator[pa.Table]:
-            yield from held
-            if spool is not None:
-                spool.seek(0)
-                yield from parts_of(pa.ipc.open_stream(spool))
 
-        yield replay
+def parts_of(source: Source, part_bytes: int = PIECE_BYTES) -> Iterator[pa.Table]:
+    """The rows, once, with a reader's small batches gathered."""
+    if isinstance(source, pa.Table):
+        yield source
+    else:
+        yield from _gathered(source, part_bytes)
+
+
+def replayable(source: Source) -> Parts:
+    """The rows, any number of times: a header states things that only the last row can settle."""
+    if isinstance(source, pa.RecordBatchReader):
+        source = kept(source, source.schema, HELD_BYTES)
+    return lambda: parts_of(source)
 
 
 def chunks_of(part: pa.Table, index: int, column: Column) -> list[pa.Array]:

@@ -49,7 +49,7 @@ def read_table(source: str | Path) -> pa.Table:
         return _parsed(_contents(file), None)
 
 
-def read_bytes(data: bytes, filename: str = "", *, max_bytes: int = MAX_UNPACKED_BYTES) -> pa.Table:
+def read_bytes(data: Contents, filename: str = "", *, max_bytes: int = MAX_UNPACKED_BYTES) -> pa.Table:
     """`read_table` for an upload, which may be hostile. The name serves only in messages.
 
     Raises

@@ -50,19 +50,19 @@ _BASE64_LINE_BYTES = 57
 
 def votable(source: Source, serialization: str, status: str | None = None) -> Iterator[bytes]:
     """A VOTable whose rows are BINARY2, BINARY or TABLEDATA. ``status`` is TAP's QUERY_STATUS."""
-    with replayable(source) as parts:
-        columns = _settled(columns_of(source.schema, stored_type), parts, serialization)
-        pieces = pieces_of(parts(), columns)
-        # DALI 4.4.1: OK comes before the table, and OVERFLOW after it.
-        head = _head(columns, TableInfo.of(source.schema), status and "OK")
-        if serialization == "TABLEDATA":
-            yield f"{head}<DATA><TABLEDATA>\n".encode()
-            yield from encoded(partial(tabledata_rows, columns), pieces)
-            tail = "</TABLEDATA>"
-        else:
-            yield f'{head}<DATA><{serialization}><STREAM encoding="base64">\n'.encode()
-            yield from _base64(encoded(partial(_binary_rows, columns, serialization == "BINARY2"), pieces))
-            tail = f"</STREAM></{serialization}>"
+    parts = replayable(source)
+    columns = _settled(columns_of(source.schema, stored_type), parts, serialization)
+    pieces = pieces_of(parts(), columns)
+    # DALI 4.4.1: OK comes before the table, and OVERFLOW after it.
+    head = _head(columns, TableInfo.of(source.schema), status and "OK")
+    if serialization == "TABLEDATA":
+        yield f"{head}<DATA><TABLEDATA>\n".encode()
+        yield from encoded(partial(tabledata_rows, columns), pieces)
+        tail = "</TABLEDATA>"
+    else:
+        yield f'{head}<DATA><{serialization}><STREAM encoding="base64">\n'.encode()
+        yield from _base64(encoded(partial(_binary_rows, columns, serialization == "BINARY2"), pieces))
+        tail = f"</STREAM></{serialization}>"
     closing_status = _info("QUERY_STATUS", status) if status and status != "OK" else ""
     yield f"{tail}</DATA>\n</TABLE>\n{closing_status}{_END}".encode()
 
