@@ -1,4 +1,5 @@
 import socket
+from contextlib import closing
 
 import pytest
 import requests
@@ -7,7 +8,7 @@ from lxml import etree
 
 from tests.service.serving import TOKEN, finished, message, query, rows, serving, submit
 from vo_qsel.service.app import create_app, create_blueprint
-from vo_qsel.settings import ServiceLimits, Settings
+from vo_qsel.settings import ServiceLimits, Settings, home_folder
 
 ONE = "SELECT TOP 1 id FROM catalogs.stars"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -193,3 +194,21 @@ def test_the_blueprint_mounts_under_any_prefix_and_leaves_the_site_alone(stocked
         assert client.get("/own", headers={"Host": "other.example"}).text == "own"
     finally:
         site.extensions["vo_qsel"].close()
+
+
+def test_a_mounted_service_offers_the_models_of_its_own_home(tmp_path):
+    for home, name in ((tmp_path / "own", "kept-here"), (home_folder(), "kept-elsewhere")):
+        (home / "models").mkdir(parents=True)
+        (home / "models" / f"{name}.qsel").touch()
+    site = Flask("site")
+    site.register_blueprint(create_blueprint(Settings(home=tmp_path / "own", offline=True)))
+    with closing(site.extensions["vo_qsel"]):
+        client = site.test_client()
+        form = client.get("/").text
+        job = client.post(
+            "/select", data={"CONE": "1 2 0.1", "MODEL": "kept-elsewhere", "PHASE": "RUN"}
+        ).location
+        while "errorSummary" not in (said := client.get(job, query_string={"WAIT": 30}).text):
+            assert "COMPLETED" not in said
+    assert ("kept-here" in form, "kept-elsewhere" in form) == (True, False)
+    assert "The models are: sky, kept-here." in said

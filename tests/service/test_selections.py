@@ -114,6 +114,8 @@ def test_an_uploaded_moc_is_selected_from_the_catalogue_of_the_server_that_took_
         ({"CONE": "1 2 3", "COLUMN": "ra"}, "as OURS=YOURS"),
         ({"CONE": "1 2 3", "MODEL": "../model.npz"}, "MODEL must name a model that the server has"),
         ({"BOX": "1 2 3 4", "NAME": "ten"}, "already a run named 'ten'"),
+        ({"BOX": "1 2 3 4", "NAME": "ten"}, "Only the server's operator can give --overwrite"),
+        ({"BOX": "1 2 3 4", "WITH": "wise", "WITHOUT": "wise"}, "Here --without is the parameter WITHOUT."),
     ],
 )
 def test_a_mistake_ends_the_job_with_its_reason(url, parameters, expected):

@@ -6,6 +6,7 @@ operator alone to say, so no request can name a file on the server or a URL for 
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -73,7 +74,7 @@ class SelectionWork:
         with self._process() as process:
             answer = process.answer(order, task)
         if "error" in answer:
-            raise QselError(answer["error"])
+            raise QselError(_for_a_client(answer["error"]))
         return answer
 
     @contextmanager
@@ -153,6 +154,16 @@ def _located(survey: str, location: str) -> str:
     if not path.exists():
         raise InputError(f"The catalogue for {survey}, {location}, does not exist. Check its path.")
     return str(path.absolute())
+
+
+def _for_a_client(message: str) -> str:
+    """A remedy names command-line options. Add which parameters they are, and which a client lacks."""
+    for option in dict.fromkeys(re.findall(r"(?<!\S)--([a-z][\w-]*)", message)):
+        if (name := option.replace("-", "_")) in (*_TARGETS, *_OPTIONS):
+            message += f" Here --{option} is the parameter {name.upper()}."
+        else:
+            message += f" Only the server's operator can give --{option}, on the command line."
+    return message
 
 
 def _choices(parameters: Parameters, parts: Mapping[str, Upload]) -> dict[str, Any]:

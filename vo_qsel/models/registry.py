@@ -31,16 +31,16 @@ def stored_path(name: str) -> Path:
     return home_folder() / "models" / (name.lower() + MODEL_ENDING)
 
 
-def stored_names() -> list[str]:
+def stored_names(home: Path | None = None) -> list[str]:
     """The names of the models that have been trained and kept."""
-    paths = (home_folder() / "models").glob(f"*{MODEL_ENDING}")
+    paths = ((home or home_folder()) / "models").glob(f"*{MODEL_ENDING}")
     return sorted(path.stem for path in paths if is_model_name(path.stem))
 
 
 def load_model(
-    name_or_path: str | Path | Model = DEFAULT_MODEL,
+    name_or_path: str | Path | Model | None = None,
     *,
-    prior: Path | None = None,
+    prior: str | Path | None = None,
     may_fetch: bool = False,
     progress: Progress = silent,
 ) -> Model:
@@ -55,11 +55,11 @@ def load_model(
         the archives and kept.
     """
     # Each kind of model is imported only when asked for: scikit-learn takes a second to load.
-    if isinstance(name_or_path, str) and name_or_path.lower() == DEFAULT_MODEL:
+    if name_or_path is None or (isinstance(name_or_path, str) and name_or_path.lower() == DEFAULT_MODEL):
         from vo_qsel.models.sky_model import SkyModel
 
-        return SkyModel.load(prior)
-    if prior is not None:
+        return SkyModel.load(Path(prior) if prior else None)
+    if prior:
         raise ModelError(
             f"Only the {DEFAULT_MODEL!r} model takes a prior; a trained model has the class mix of its "
             "training rows. Leave out the prior or the model."

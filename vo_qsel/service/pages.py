@@ -86,7 +86,7 @@ def home() -> str:
         n_runs=len(runs),
         cone=next((region for region in regions if region.get("kind") == "cone"), None),
         surveys=load_surveys().values(),
-        models=[DEFAULT_MODEL, *stored_names()],
+        models=[DEFAULT_MODEL, *stored_names(current_service().store.home)],
         settings=service.settings,
         is_operator=is_operator(),
     )
