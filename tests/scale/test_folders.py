@@ -8,11 +8,10 @@ import pytest
 
 from tests.scale.layouts import write_folder, write_hats
 from tests.scale.skies import crowds
-from vo_qsel.cli.terminal import check_not_an_input
 from vo_qsel.errors import InputError
 from vo_qsel.tables.folders import TableFiles
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-from vo_qsel.tables.writing import write_table
+from vo_qsel.tables.writing import check_writable, write_table
 
 ROWS = pa.table({"ra": [float(n) for n in range(24)], "dec": [1.0] * 24})
 
@@ -91,7 +90,7 @@ def test_empty_folders_links_read_twice_and_files_that_change_are_errors(folder,
 
 def test_the_output_may_not_join_an_input_folder(folder):
     with pytest.raises(InputError, match="would become part of the input"):
-        check_not_an_input(folder / "out.fits", [folder])
+        check_writable(folder / "out.fits", [folder])
 
 
 def test_of_a_hats_collection_only_the_main_partitions_are_read(tmp_path):

@@ -43,7 +43,7 @@ def classify(
         Every row, in order, with its own columns and the added ones. ``meta["columns_taken"]`` says which of
         its columns stood for which of ours, and ``meta["caveats"]`` what limits the scores.
     """
-    scorer = load_model(model, prior=Path(prior) if prior else None)
+    scorer = load_model(model, prior=prior)
     cuts = Cuts(min_p, max_i, keep_extended, keep_flagged)
     rows = TableFiles(table) if isinstance(table, str | Path) else as_arrow(table)
     classification = Classification(rows, scorer, cuts, z_range, columns)

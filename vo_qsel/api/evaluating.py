@@ -10,7 +10,6 @@ from vo_qsel.api.calls import naming_keywords
 from vo_qsel.models import evaluation, metrics
 from vo_qsel.models.interface import Model
 from vo_qsel.models.labels import read_labelled
-from vo_qsel.models.registry import DEFAULT_MODEL, load_model
 from vo_qsel.progress import Progress, silent
 from vo_qsel.reports.evaluation import evaluation_report
 from vo_qsel.reports.page import write_page
@@ -40,10 +39,9 @@ def evaluate(
         A row for each model, with the seven measures of Gao et al. as fractions and their standard errors.
         ``meta["notes"]`` says which rows were used. ``output`` gets the full report, as HTML.
     """
-    loaded = [load_model(model) for model in models or ([] if methods else [DEFAULT_MODEL])]
     labelled = read_labelled(table, label, quasar_labels, columns or {}).against(against)
     result = evaluation.evaluate(
-        labelled, loaded, methods, inputs=inputs, n_folds=folds, seed=seed, progress=progress
+        labelled, models, methods, inputs=inputs, n_folds=folds, seed=seed, progress=progress
     )
     if output:
         write_page(

@@ -65,9 +65,10 @@ def targets(
         twilight_deg=twilight_deg,
         min_hours=min_hours,
     )
-    chosen = choose_targets(store, store.run(run_name(run)), goal, chosen_night)
+    stored = store.run(run_name(run))
+    chosen = choose_targets(store, stored, goal, chosen_night)
     if output:
-        write_targets(chosen.rows, Path(output))
+        write_targets(stored, chosen.rows, Path(output))
     result = to_astropy(chosen.rows)
     result.meta |= {"yield": chosen.quasars._asdict(), "target_notes": chosen.notes}
     return result

@@ -1,30 +1,19 @@
 """``train``, ``models``, ``evaluate`` and ``reproduce``."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from vo_qsel.cli.terminal import as_mapping, column_option, progress_bars
+from vo_qsel.cli.options import FILE, catalog_option, column_option, pairs_option, together
+from vo_qsel.cli.terminal import progress_bars
 from vo_qsel.errors import InputError
 
 if TYPE_CHECKING:
     from vo_qsel.reports.page import Block
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
-
-_label_options = _options(
+_label_options = together(
     click.option(
         "--label", metavar="COLUMN", help="The column of classes, if it is not found or is in doubt."
     ),
@@ -46,21 +35,14 @@ _label_options = _options(
         "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seed for splits and starting points."
     ),
 )
-_archive_options = _options(
+_archive_options = together(
     click.option(
         "--archive-rows",
         type=click.IntRange(min=1),
         metavar="N",
         help="With no FILE: how many objects to fetch.",
     ),
-    click.option(
-        "--catalog",
-        "catalogs",
-        metavar="SURVEY=FILE_OR_URL",
-        multiple=True,
-        callback=as_mapping,
-        help="With no FILE: where to fetch a survey from. Repeatable.",
-    ),
+    catalog_option("With no FILE: where to fetch a survey from. Repeatable."),
 )
 _against_option = click.option(
     "--against",
@@ -75,7 +57,7 @@ _folds_option = click.option(
     help="Cross-validate, in place of testing on a third of the rows.",
 )
 _report_option = click.option(
-    "-o", "--output", type=_FILE, help="Also write a self-contained HTML report, with plots."
+    "-o", "--output", type=FILE, help="Also write a self-contained HTML report, with plots."
 )
 
 
@@ -90,20 +72,18 @@ def _show(blocks: "Iterable[Block]", title: str = "", output: Path | None = None
 
 
 @click.command()
-@click.argument("file", type=_FILE, required=False)
+@click.argument("file", type=FILE, required=False)
 @click.option(
     "--method",
     required=True,
     help="knn, svm, ann-7-1, ann-7-2-1, oblique-trees, ensemble, or one that a package adds.",
 )
 @click.option("--name", help="The name to keep it under, for --model.  [default: the method's]")
-@click.option(
+@pairs_option(
     "--set",
     "settings",
-    metavar="SETTING=VALUE",
-    multiple=True,
-    callback=as_mapping,
-    help="A setting of the method, as in n_neighbors=7, gamma=2 or C=10. Repeatable.",
+    "SETTING=VALUE",
+    "A setting of the method, as in n_neighbors=7, gamma=2 or C=10. Repeatable.",
 )
 @_label_options
 @_against_option
@@ -151,7 +131,7 @@ def models(name: str | None, delete: bool) -> None:
 
 
 @click.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=FILE)
 @click.option(
     "--model",
     "models",
@@ -192,24 +172,22 @@ def evaluate(
     """Compare models on a labelled table."""
     from vo_qsel.models import evaluation
     from vo_qsel.models.labels import read_labelled
-    from vo_qsel.models.registry import DEFAULT_MODEL, load_model
     from vo_qsel.reports.evaluation import evaluation_report
     from vo_qsel.reports.page import check_page_path
 
     if output:
         check_page_path(output)
-    loaded = [load_model(name) for name in models or ([] if methods else [DEFAULT_MODEL])]
     labelled = read_labelled(file, **reading).against(against)
     with progress_bars() as progress:
         result = evaluation.evaluate(
-            labelled, loaded, methods, inputs=inputs, n_folds=folds, seed=seed, progress=progress
+            labelled, models, methods, inputs=inputs, n_folds=folds, seed=seed, progress=progress
         )
     _show(evaluation_report(result, min_p), f"Models compared on {file.name}", output)
 
 
 @click.command()
 @click.argument("paper", type=click.Choice(["gao2008", "carballo2004"], case_sensitive=False))
-@click.argument("file", type=_FILE, required=False)
+@click.argument("file", type=FILE, required=False)
 @_label_options
 @click.option(
     "--svm-rows",

@@ -6,6 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vo_qsel.cli import terminal
+from vo_qsel.cli.options import (
+    FILE,
+    column_option,
+    output_option,
+    pairs_option,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,24 +48,21 @@ if TYPE_CHECKING:
     type=float,
     help="Leave out sources observable for less.  [default: those not observable at all]",
 )
-@terminal.output_option("Write the targets, also as a Keck .starlist or DS9 .reg file.")
+@output_option("Write the targets, also as a Keck .starlist or DS9 .reg file.")
 def targets(name: str, output: Path | None, **options: Any) -> None:
     """Choose a run's targets, forecast their yield, and write them for the telescope."""
-    from vo_qsel.selection.target_files import check_targets_output, write_targets
+    from vo_qsel.selection.target_files import write_targets
     from vo_qsel.selection.targets import choose_targets, goal_and_night
     from vo_qsel.store.store import Store
 
     store = Store()
     run = store.run(name)
-    if output:
-        check_targets_output(output)
-        terminal.check_not_an_input_of(run, output)
     chosen = choose_targets(store, run, *goal_and_night(**options))
     click.echo("SIMULATED: " * run.summary.simulated + chosen.forecast)
     for note in chosen.notes:
         click.echo(note)
     if output:
-        write_targets(chosen.rows, output)
+        write_targets(run, chosen.rows, output)
         click.echo(f"Wrote {len(chosen.rows):,} targets to {output}.")
     elif len(chosen.rows):
         _print_first(chosen.rows)
@@ -86,17 +89,15 @@ def _print_first(targets: "pa.Table", most: int = 10) -> None:
     metavar="ARCSEC",
     help="For rows matched by position.",
 )
-@terminal.column_option
-@click.option(
+@column_option
+@pairs_option(
     "--label",
     "labels",
-    multiple=True,
-    metavar="WORD=CLASS",
-    callback=terminal.as_mapping,
-    help="Say what a class of yours means, as in AGN=QSO, or clouds= for no result.",
+    "WORD=CLASS",
+    "Say what a class of yours means, as in AGN=QSO, or clouds= for no result.",
 )
 @click.option("--undo", is_flag=True, help="Forget the results that were loaded last for this run.")
-@terminal.output_option("Write the observed sources with their results, for a paper or for train.")
+@output_option("Write the observed sources with their results, for a paper or for train.")
 def followup(
     name: str,
     file: Path | None,
@@ -116,9 +117,7 @@ def followup(
     store = Store()
     run = store.run(name)
     if output:
-        check_output(output)
-        terminal.check_not_an_input(output, [file])
-        terminal.check_not_an_input_of(run, output)
+        check_output(output, [file, *run.inputs])
     if undo and file:
         raise click.UsageError("--undo takes no file. Undo first, and then load the file.")
     if undo:
@@ -134,9 +133,7 @@ def followup(
 
 @click.command()
 @click.argument("name", metavar="RUN")
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="An .html file."
-)
+@click.option("-o", "--output", required=True, type=FILE, help="An .html file.")
 def report(name: str, output: Path) -> None:
     """Write what a paper needs to say of a run, as one HTML file."""
     from vo_qsel.reports.run_report import write_run_report

@@ -1,29 +1,16 @@
 """What is in the store: ``vo-qsel runs``, ``export``, ``publish``, ``delete`` and ``prune``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from vo_qsel.cli import terminal
-
-if TYPE_CHECKING:
-    from vo_qsel.store.records import Run
-
-
-def print_run(run: "Run", columns: bool = True) -> None:
-    summary = run.summary
-    label = " (SIMULATED)" if summary.simulated else ""
-    click.echo(f"Run {run.name}{label}: {summary.target}, model {summary.model}")
-    for source, taken in summary.taken.items() if columns else ():
-        terminal.print_taken(source, taken)
-    terminal.print_counts(summary.counts)
-    if summary.n_candidates:
-        click.echo(f"Their p_qso sums to {summary.expected_quasars:,.1f}.")
-    if rates := [f"{survey} {rate:.1%}" for survey, rate in summary.false_match_rates.items()]:
-        click.echo(f"Counterparts that are chance alignments: {', '.join(rates)}.")
-    for note in summary.notes:
-        click.echo(f"Note: {note}")
+from vo_qsel.cli.options import (
+    column_option,
+    cut_options,
+    output_option,
+)
 
 
 @click.command()
@@ -34,7 +21,7 @@ def runs(name: str | None) -> None:
 
     store = Store()
     if name:
-        print_run(store.run(name))
+        terminal.print_run(store.run(name))
         return
     rows = [
         (
@@ -58,17 +45,16 @@ def runs(name: str | None) -> None:
 
 @click.command()
 @click.argument("name", metavar="RUN")
-@terminal.output_option("Write the candidates, best first.", required=True)
+@output_option("Write the candidates, best first.", required=True)
 @click.option("--all", "all_sources", is_flag=True, help="Write every source instead, in sky order.")
-@terminal.cut_options
+@cut_options
 def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
     """Write a stored run to a file, with its own cuts or with others."""
     from vo_qsel.store.store import Store
     from vo_qsel.tables.writing import check_output, write_table
 
     run, has_cuts = Store().run(name), any(value is not None for value in cuts.values())
-    check_output(output)
-    terminal.check_not_an_input_of(run, output)
+    check_output(output, run.inputs)
     if has_cuts and all_sources:
         raise click.UsageError("--all writes every source, so it takes no cut.")
     if has_cuts:
@@ -88,7 +74,7 @@ def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
 @click.option("--name", required=True, metavar="T", help="It is served as catalogs.T.")
 @click.option("--description", default="", help="What TAP clients are told of it.")
 @click.option("--overwrite", is_flag=True, help="Replace any table of that name, once the new one is whole.")
-@terminal.column_option
+@column_option
 def publish(file: Path, name: str, description: str, overwrite: bool, columns: dict[str, str]) -> None:
     """Serve a table of your own by TAP and cone search."""
     from vo_qsel.store import publishing
@@ -102,8 +88,7 @@ def publish(file: Path, name: str, description: str, overwrite: bool, columns: d
         table = publishing.publish(
             store, rows, name, description, columns, overwrite=overwrite, progress=progress
         )
-    for note in rows.notes:
-        click.echo(f"Note: {note}")
+    terminal.print_notes(rows.notes)
     position = (
         f"positions in {' and '.join(table.position)}"
         if table.position

@@ -8,7 +8,13 @@ import click
 
 from vo_qsel.cli import terminal
 from vo_qsel.cli.desktop import send_and_report
-from vo_qsel.cli.runs import print_run
+from vo_qsel.cli.options import (
+    catalog_option,
+    column_option,
+    cut_options,
+    output_option,
+    scheduler_option,
+)
 
 _model_option = click.option("--model", metavar="M", help="A model's name or file.  [default: sky]")
 _prior_option = click.option("--prior", metavar="FILE", help="Number counts to replace the sky model's own.")
@@ -28,24 +34,17 @@ _z_range_option = click.option(
 @click.option("--recipe", metavar="RUN_OR_FILE", help="Repeat an earlier run, and say what has changed.")
 @click.option("--with", "with_surveys", multiple=True, metavar="SURVEY", help="Add first, wise or gaia.")
 @click.option("--without", "without_surveys", multiple=True, metavar="SURVEY", help="Leave a survey out.")
-@click.option(
-    "--catalog",
-    "catalogs",
-    multiple=True,
-    metavar="SURVEY=FILE_OR_URL",
-    callback=terminal.as_mapping,
-    help="Take a survey from a file, a folder or a service of your choice.",
-)
+@catalog_option("Take a survey from a file, a folder or a service of your choice.")
 @click.option("--offline", is_flag=True, help="Use only files and the cache.")
-@terminal.column_option
+@column_option
 @_model_option
 @_prior_option
 @_z_range_option
-@terminal.cut_options
+@cut_options
 @click.option("--name", metavar="RUN", help="The run's name.  [default: run1, run2, ...]")
 @click.option("--overwrite", is_flag=True, help="Replace any run of that name, once the new one is whole.")
-@terminal.output_option("Write the candidates, best first.")
-@terminal.scheduler_option
+@output_option("Write the candidates, best first.")
+@scheduler_option
 @click.option("--samp", is_flag=True, help="Send the candidates to TOPCAT and Aladin.")
 def select(
     name: str | None, overwrite: bool, output: Path | None, scheduler: str | None, samp: bool, **options: Any
@@ -63,13 +62,12 @@ def select(
     store = Store()
     recipe, earlier = read_options(store, **options)
     if output:
-        check_output(output)
-        terminal.check_not_an_input(output, [options["moc"], recipe.table, *recipe.catalogs.values()])
+        check_output(output, [options["moc"], recipe.table, recipe.prior, *recipe.catalogs.values()])
     with terminal.progress_bars() as progress:
         run = run_selection(
             recipe, store, name=name, overwrite=overwrite, scheduler=scheduler, progress=progress
         )
-    print_run(run)
+    terminal.print_run(run)
     if earlier:
         click.echo("\n".join(earlier.differences(run)))
     if output:
@@ -83,13 +81,13 @@ def select(
 
 @click.command()
 @click.argument("file", metavar="FILE_OR_FOLDER", type=click.Path(path_type=Path))
-@terminal.output_option("Write every row, in order, with the added columns.", required=True)
-@terminal.column_option
+@output_option("Write every row, in order, with the added columns.", required=True)
+@column_option
 @_model_option
 @_prior_option
 @_z_range_option
-@terminal.cut_options
-@terminal.scheduler_option
+@cut_options
+@scheduler_option
 def classify(
     file: Path,
     output: Path,
@@ -101,23 +99,21 @@ def classify(
     **cuts: Any,
 ) -> None:
     """Score a table of SDSS magnitudes. Nothing is fetched or stored."""
-    from vo_qsel.models.registry import DEFAULT_MODEL, load_model
+    from vo_qsel.models.registry import load_model
     from vo_qsel.selection.classify import Classification
     from vo_qsel.selection.cuts import Cuts, cuts_from
     from vo_qsel.store.store import Store
     from vo_qsel.tables.folders import TableFiles
     from vo_qsel.tables.writing import check_output, write_table
 
-    check_output(output)
-    terminal.check_not_an_input(output, [file])
-    scorer = load_model(model or DEFAULT_MODEL, prior=Path(prior) if prior else None)
+    check_output(output, [file, prior])
+    scorer = load_model(model, prior=prior)
     result = Classification(TableFiles(file), scorer, cuts_from(Cuts(), **cuts), z_range, columns)
     with terminal.progress_bars() as progress, result.resumable(Store(), scheduler, progress) as rows:
         write_table(rows, output)
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
-    for note in [*result.notes, *result.caveats]:
-        click.echo(f"Note: {note}")
+    terminal.print_notes([*result.notes, *result.caveats])
     click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
 
 
@@ -132,15 +128,17 @@ def demo(port: int | None, no_serve: bool) -> None:
     click.echo("Simulating SDSS, 2MASS and FIRST. The very first start also compiles, which takes a while.")
     with terminal.progress_bars() as progress:
         run, outcome = run_demo(Store(), progress)
-    print_run(run, columns=False)
+    terminal.print_run(run, columns=False)
     click.echo(f"{outcome}\n")
 
     def print_next_steps(url: str | None = None) -> None:
-        steps = {
-            f"{url}/runs/{run.name}": "look at the run in a browser",
-            f"{url}/tap": "paste into TOPCAT's TAP window, or give to pyvo",
-        }
-        steps = (steps if url else {"vo-qsel serve": "look at the run in a browser"}) | {
+        steps = {"vo-qsel serve": "look at the run in a browser"}
+        if url:
+            steps = {
+                f"{url}/runs/{run.name}": "look at the run in a browser",
+                f"{url}/tap": "paste into TOPCAT's TAP window, or give to pyvo",
+            }
+        steps |= {
             f"vo-qsel send {run.name}": "send the candidates to TOPCAT or Aladin",
             f"vo-qsel targets {run.name} --budget 20 -o targets.csv": "plan a night",
             f"vo-qsel select --cone {DEMO_CONE.ra_deg:g} {DEMO_CONE.dec_deg:g} 0.2": "search the real sky there",

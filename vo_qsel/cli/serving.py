@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
-from vo_qsel.cli.terminal import as_mapping
+from vo_qsel.cli.options import (
+    catalog_option,
+)
 
 
 @click.command()
@@ -17,14 +19,7 @@ from vo_qsel.cli.terminal import as_mapping
     "--config", type=click.Path(path_type=Path), help="A TOML settings file.  [default: $VO_QSEL_CONFIG]"
 )
 @click.option("--public-url", metavar="URL", help="The address that clients use, when a proxy is in front.")
-@click.option(
-    "--catalog",
-    "catalogs",
-    metavar="SURVEY=FILE_OR_URL",
-    multiple=True,
-    callback=as_mapping,
-    help="Where selections take a survey's rows from. Repeatable.",
-)
+@catalog_option("Where selections take a survey's rows from. Repeatable.")
 @click.option("--offline", is_flag=True, default=None, help="Selections fetch nothing from archives.")
 @click.option(
     "--auto-classify",

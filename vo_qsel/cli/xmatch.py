@@ -6,15 +6,19 @@ from typing import Any
 
 import click
 
-from vo_qsel.cli.terminal import as_mapping, check_not_an_input, progress_bars, scheduler_option
+from vo_qsel.cli.options import (
+    pairs_option,
+    scheduler_option,
+)
+from vo_qsel.cli.terminal import print_notes, progress_bars
 
-_FILE = click.Path(exists=True, path_type=Path)
+_INPUT = click.Path(exists=True, path_type=Path)
 _SMALLEST_USUAL_RADIUS_ARCSEC = 0.01
 
 
 @click.command()
-@click.argument("first", metavar="FILE1", type=_FILE)
-@click.argument("second", metavar="FILE2", type=_FILE)
+@click.argument("first", metavar="FILE1", type=_INPUT)
+@click.argument("second", metavar="FILE2", type=_INPUT)
 @click.option(
     "-o", "--output", required=True, type=click.Path(path_type=Path), help="The format follows the ending."
 )
@@ -42,22 +46,13 @@ _SMALLEST_USUAL_RADIUS_ARCSEC = 0.01
     help="left also keeps the rows of FILE1 that match nothing; unmatched gives only its rows that have no row of "
     "FILE2 within the radius.",
 )
-@click.option(
+@pairs_option(
     "--column1",
     "columns1",
-    metavar="OURS=YOURS",
-    multiple=True,
-    callback=as_mapping,
-    help="Name a column of FILE1, as in ra=RAJ2000 or pos_err=sigma. Repeatable.",
+    "OURS=YOURS",
+    "Name a column of FILE1, as in ra=RAJ2000 or pos_err=sigma. Repeatable.",
 )
-@click.option(
-    "--column2",
-    "columns2",
-    metavar="OURS=YOURS",
-    multiple=True,
-    callback=as_mapping,
-    help="The same for FILE2.",
-)
+@pairs_option("--column2", "columns2", "OURS=YOURS", "The same for FILE2.")
 @click.option(
     "--motion/--no-motion",
     default=True,
@@ -106,19 +101,16 @@ def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **opt
     from vo_qsel.tables.metadata import TableInfo
     from vo_qsel.tables.writing import check_output, write_table
 
-    check_output(output)
-    check_not_an_input(output, [first, second])
+    check_output(output, [first, second])
     matching = Matching(**options)
     left, right = in_threads(TableFiles, [first, second])
     with progress_bars() as progress, matched(left, right, matching, scheduler, progress) as rows:
         write_table(rows, output)
     facts = TableInfo.of(rows.schema).provenance
-    for line in [*_summary(facts, first, second), *(f"Note: {note}" for note in left.notes + right.notes)]:
-        click.echo(line)
-    n_unmatched = int(facts["rows_1"]) - int(facts["matched_1"])
-    n_written = int(facts["pairs"]) * (matching.join != "unmatched") + n_unmatched * (
-        matching.join != "inner"
-    )
+    click.echo("\n".join(_summary(facts, first, second)))
+    print_notes(left.notes + right.notes)
+    n_pairs, n_unmatched = int(facts["pairs"]), int(facts["rows_1"]) - int(facts["matched_1"])
+    n_written = {"inner": n_pairs, "left": n_pairs + n_unmatched, "unmatched": n_unmatched}[matching.join]
     click.echo(f"Wrote {n_written:,} rows to {output}")
 
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.models.fitting import check_in_words, held_out, make_sample, prepared, require_both_classes
+from vo_qsel.models.fitting import held_out, prepared, tested_rows_in_words
 from vo_qsel.models.inputs import in_words
 from vo_qsel.models.interface import Model
 from vo_qsel.models.labels import Labelled
-from vo_qsel.models.registry import DEFAULT_MODEL
+from vo_qsel.models.registry import DEFAULT_MODEL, load_model
+from vo_qsel.models.samples import make_sample, require_both_classes
 from vo_qsel.models.trained import TrainedModel
 from vo_qsel.progress import Progress, silent
 from vo_qsel.tables.arrays import floats
@@ -37,7 +39,7 @@ class Evaluation:
 
 def evaluate(
     labelled: Labelled,
-    models: Sequence[Model] = (),
+    given_models: Sequence[str | Path | Model] = (),
     methods: Sequence[str] = (),
     *,
     inputs: str | None = None,
@@ -45,7 +47,11 @@ def evaluate(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score the rows with trained models, and with methods that are trained here on the other rows."""
+    """Score the rows with trained models, and with methods that are trained here on the other rows.
+
+    With neither, the built-in model is tested.
+    """
+    models = [load_model(model) for model in given_models or ([] if methods else [DEFAULT_MODEL])]
     require_both_classes(labelled, least=1)
     if not methods and (inputs or n_folds):
         raise InputError(
@@ -70,7 +76,9 @@ def evaluate(
         sample = make_sample(labelled, estimator, inputs)
         answers.append(np.full(len(labelled.classes), np.nan))
         answers[-1][sample.complete] = held_out(estimator, sample, n_folds, seed, progress).p_qso
-        notes.append(f"{name} takes {in_words(sample.inputs)}, and is tested on {check_in_words(n_folds)}.")
+        notes.append(
+            f"{name} takes {in_words(sample.inputs)}, and is tested on {tested_rows_in_words(n_folds)}."
+        )
     return Evaluation.on_common_rows(
         replace(labelled, notes=[*labelled.notes, *notes]),
         dict(zip(names, answers, strict=True)),

@@ -29,7 +29,7 @@ def verdict(gain: metrics.Measured | None, gained: str = "holds", lost: str = "t
     return gained if gain.value > 0 else lost
 
 
-def evaluation_report(evaluation: Evaluation, threshold: float = 0.5) -> Iterator[Block]:
+def evaluation_report(evaluation: Evaluation, threshold: float) -> Iterator[Block]:
     yield from sample_blocks(evaluation.labelled)
     yield from metric_blocks(evaluation, threshold)
     yield from selection_blocks(evaluation)

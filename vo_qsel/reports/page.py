@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from vo_qsel import __version__
 from vo_qsel.errors import InputError
+from vo_qsel.tables.writing import check_writable, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -151,13 +152,13 @@ def as_html(title: str, blocks: Iterable[Block]) -> str:
     )
 
 
-def check_page_path(path: Path) -> None:
-    """Refuse, before any long work, a path that a report cannot or should not be written to."""
+def check_page_path(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """`check_writable`, for a report."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is HTML, so its name must end in .html, unlike {path.name!r}.")
-    if not path.parent.is_dir():
-        raise InputError(f"There is no folder {str(path.parent)!r} to write the report in.")
+    check_writable(path, inputs)
 
 
 def write_page(path: Path, title: str, blocks: Iterable[Block]) -> None:
-    path.write_text(as_html(title, blocks), encoding="utf-8")
+    check_page_path(path)
+    write_atomically([as_html(title, blocks).encode()], path)

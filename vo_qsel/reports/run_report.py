@@ -73,7 +73,7 @@ def run_report(store: Store, run: Run) -> str:
 
 
 def write_run_report(store: Store, run: Run, path: Path) -> None:
-    check_page_path(path)
+    check_page_path(path, run.inputs)
     write_atomically([run_report(store, run).encode()], path)
 
 

@@ -10,6 +10,7 @@ from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.errors import InputError
 from vo_qsel.selection.designations import designations
 from vo_qsel.selection.notes import is_simulated
+from vo_qsel.store.records import Run
 from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.formats import format_of
 from vo_qsel.tables.sexagesimal import format_dec, format_ra
@@ -53,20 +54,14 @@ TEXT_FORMS: dict[str, Callable[[pa.Table], Iterator[str]]] = {
 }
 
 
-def check_targets_output(path: Path) -> None:
-    """Fail before the work if the targets could not be written there."""
-    if path.suffix.lower() not in TEXT_FORMS:
-        try:
-            format_of(path)
-        except InputError as error:
-            raise InputError(
-                f"{error} For a starlist, end it in .starlist; for DS9 regions, in .reg."
-            ) from error
-    check_writable(path)
-
-
-def write_targets(targets: pa.Table, path: Path) -> None:
+def write_targets(run: Run, targets: pa.Table, path: Path) -> None:
+    """In the form that the ending names, and never over one of the run's inputs."""
+    check_writable(path, run.inputs)
     if lines := TEXT_FORMS.get(path.suffix.lower()):
         write_atomically(map(str.encode, lines(targets)), path)
-    else:
-        write_table(targets, path)
+        return
+    try:
+        form = format_of(path)
+    except InputError as error:
+        raise InputError(f"{error} For a starlist, end it in .starlist; for DS9 regions, in .reg.") from error
+    write_table(targets, path, form)

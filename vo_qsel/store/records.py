@@ -122,6 +122,12 @@ class Run:
     def name(self) -> str:
         return self.table.name
 
+    @property
+    def inputs(self) -> list[str | None]:
+        """The files, folders and services that it read."""
+        recipe = self.summary.recipe
+        return [recipe["table"], recipe["prior"], *recipe["catalogs"].values()]
+
     def sources(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Every source, in the order of ``row_id``. Use ``table.reader()`` to stream a large run."""
         return self.table.reader(columns).read_all()

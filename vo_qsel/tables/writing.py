@@ -35,15 +35,14 @@ def encode(table: Source, form: Format, *, status: str | None = None) -> Iterato
     return parquet(table, status)
 
 
-def check_output(path: str | Path, form: Format | None = None) -> Format:
-    """Fail now, rather than after long work, if a table cannot be written here. Gives the format."""
-    chosen = form or format_of(path)
-    check_writable(path)
-    return chosen
+def check_output(path: str | Path, inputs: Iterable[str | Path | None] = ()) -> None:
+    """`check_writable`, for a table: its ending must name a format too."""
+    format_of(path)
+    check_writable(path, inputs)
 
 
-def check_writable(path: str | Path) -> Path:
-    """Fail now if no file can be put here. Gives the real place, past any links."""
+def check_writable(path: str | Path, inputs: Iterable[str | Path | None] = ()) -> Path:
+    """Fail before long work if no file can be put here, or it would spoil an input. Gives the real place."""
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
@@ -52,6 +51,11 @@ def check_writable(path: str | Path) -> Path:
     is_read_only = target.exists() and not os.access(target, os.W_OK)
     if is_read_only or not os.access(target.parent, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+    for given in (Path(each).expanduser() for each in inputs if each):
+        if target.exists() and given.exists() and target.samefile(given):
+            raise InputError(f"{path} is also an input, and would be lost. Give the output another name.")
+        if given.is_dir() and given.resolve() in target.parents:
+            raise InputError(f"{path} would become part of the input {given}. Put the output outside it.")
     return target
 
 
