@@ -14,7 +14,7 @@ from vo_qsel.archives.recognise import recognise
 from vo_qsel.errors import InputError
 from vo_qsel.sky.regions import AllSky, Box, Cone, Patches
 from vo_qsel.sky.tiles import Tile, tiles
-from vo_qsel.store.spool import keyed
+from vo_qsel.store.keys import keyed
 from vo_qsel.tables.arrays import floats
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table

@@ -8,14 +8,19 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+import vo_qsel
 from tests.selection.skies import objects, saved
 from vo_qsel.cli.main import main
+from vo_qsel.errors import InputError
 from vo_qsel.models.prior import DEFAULT_PRIOR
+from vo_qsel.selection import pipeline
 from vo_qsel.simulate.sky import simulate_sky
 from vo_qsel.sky.regions import Cone
 from vo_qsel.store.store import Store
@@ -165,9 +170,15 @@ def test_the_report_stands_alone(files, tmp_path):
 
 def test_a_runs_own_input_is_never_overwritten(tmp_path):
     saved(tmp_path, "mine.csv", objects([1.0], [3.0]))
+    before = Path("mine.csv").read_bytes()
     typed("select", "--table", "mine.csv", "--offline")
     for command in ("export", "targets", "followup"):
         assert "also an input" in typed(command, "run1", "-o", "mine.csv", fails=True)
+    with pytest.raises(InputError, match="also an input"):
+        vo_qsel.targets("run1", "mine.csv")
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        vo_qsel.report("run1", "mine.csv")
+    assert Path("mine.csv").read_bytes() == before
 
 
 def test_a_rerun_can_take_back_a_survey(files):
@@ -223,6 +234,16 @@ def test_a_file_is_rerun_from_the_paths_that_its_run_keeps(files, tmp_path, monk
     monkeypatch.chdir("elsewhere")
     output = typed("select", "--recipe", "out.vot")
     assert "p_qso >= 0.1" in output
+    assert "The list is the same" in output
+
+
+def test_a_file_keeps_its_recipe_when_its_runs_name_passes_on_within_the_second(files, monkeypatch):
+    noon = datetime(2027, 1, 1, 12, tzinfo=UTC)
+    monkeypatch.setattr(pipeline, "datetime", SimpleNamespace(now=lambda zone: noon))
+    typed("select", *CONE, *files, "--name=field", "-o", "out.vot")
+    typed("select", *CONE[:3], "0.1", *files, "--name=field", "--overwrite")
+    output = typed("select", "--recipe", "out.vot")
+    assert "cone of 0.2 deg" in output
     assert "The list is the same" in output
 
 

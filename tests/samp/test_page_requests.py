@@ -47,7 +47,9 @@ def row_ids_in(csv_text):
 
 @pytest.mark.parametrize("min_p", [0.01, 0.2, 0.5, 0.975, 1])
 def test_the_page_the_download_and_the_linked_rows_agree_at_any_threshold(url, simulated, min_p):
-    expected = [row["row_id"] for row in ranked(simulated).to_pylist() if row["p_qso"] >= min_p]
+    expected = [
+        row["row_id"] for row in ranked(simulated, Cuts(min_p=0)).to_pylist() if row["p_qso"] >= min_p
+    ]
     linked = requests.post(f"{url}/page/a-b/row-ids", json={"min_p": min_p}).json()["row_ids"]
     download = requests.get(f"{url}/runs/a-b/candidates.csv", {"min_p": min_p}).text
     figures = requests.post(f"{url}/page/a-b/rows", json={"min_p": min_p}).json()["figures_html"]

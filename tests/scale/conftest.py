@@ -3,7 +3,7 @@ import pytest
 from vo_qsel.selection import classify, file_match, plans, tiled_match
 from vo_qsel.simulate.sky import simulate_sky
 from vo_qsel.sky.regions import Cone
-from vo_qsel.store import sky_tables, spool
+from vo_qsel.store import sky_order, spool
 from vo_qsel.store.store import Store
 
 
@@ -18,7 +18,7 @@ def as_if_large(monkeypatch):
 
     def shrink():
         monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", "0")
-        monkeypatch.setattr(sky_tables, "SORTED_BYTES", 60_000)
+        monkeypatch.setattr(sky_order, "SORTED_BYTES", 60_000)
         monkeypatch.setattr(spool, "MERGED_BYTES", 30_000)
         monkeypatch.setattr(file_match, "PART_BYTES", 12_000)
         monkeypatch.setattr(tiled_match, "TILE_BYTES", 12_000)

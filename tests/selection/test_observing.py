@@ -23,6 +23,7 @@ from vo_qsel.selection.targets import Goal, choose_targets
 from vo_qsel.selection.visibility import Night, site_from
 from vo_qsel.sky.regions import Box
 from vo_qsel.store import observations
+from vo_qsel.tables.reading import read_table
 
 RA, DEC = st.floats(0, 360, exclude_max=True), st.floats(-89.9999, 89.9999)
 
@@ -267,16 +268,25 @@ def test_a_log_as_observers_type_it(store):
         "z": ["1.21?", "", "n.a.!", "~1.35", None, None],
     }
     assert load_results(store, run, pa.table(log))[1:] == [
-        "1 rows match no source of run1, by name or within 2 arcsec, and were not loaded: Feige 34.",
-        "1 rows have no class, so they stay among the targets: J1000000+040000.",
+        "1 row matches no source of run1, by name or within 2 arcsec. Not loaded: Feige 34.",
+        "1 row has no class, and will stay among the targets: J1000000+040000.",
         "Redshifts marked as unsure were loaded like the others: J0830+0123, J090000.00+030000.0.",
-        "1 rows repeat an object, which is counted once.",
+        "1 row repeats an object, which is counted once.",
         "Results loaded: 3, of which 0 replace earlier ones.",
     ]
     found = Outcome.of(store, run).labels().sort_by("ra")
     assert found["name"][0].as_py() == "J083002.40+012324.0"
     assert found["spec_class"].to_pylist() == ["QSO", "STAR", "QSO"]
     assert found["spec_z"].to_pylist() == pytest.approx([1.21, None, 1.35])
+
+
+def test_decimal_commas_are_read_beside_an_unsure_redshift(store, tmp_path):
+    run = selected(store, {}, table=objects([1.0, 2.0, 3.0], [5.0] * 3))
+    (tmp_path / "log.csv").write_text("ra;dec;class;z\n1;5;QSO;1,05\n2;5;QSO;1,21?\n3;5;QSO;2,405\n")
+    notes = load_results(store, run, read_table(tmp_path / "log.csv"))
+    assert "Redshifts marked as unsure were loaded like the others: row 2." in notes
+    found = Outcome.of(store, run).rows.sort_by("ra")
+    assert found["spec_z"].to_pylist() == pytest.approx([1.05, 1.21, 2.405])
 
 
 def test_a_name_that_fits_two_objects_needs_a_position(store):

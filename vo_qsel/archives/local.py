@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from vo_qsel.archives.converting import convert
 from vo_qsel.archives.recognise import pick_columns, taken_names
+from vo_qsel.archives.remarks import for_survey
 from vo_qsel.archives.surveys import Survey
 from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
@@ -16,8 +17,9 @@ from vo_qsel.settings import home_folder
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
 from vo_qsel.sky.tiles import Tile
-from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
-from vo_qsel.store.spool import KEY
+from vo_qsel.store.keys import KEY
+from vo_qsel.store.sky_order import ROW
+from vo_qsel.store.sky_tables import SkyTable, copy_name
 from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import Picks, picked_names
 from vo_qsel.tables.folders import TableFiles
@@ -47,9 +49,10 @@ class LocalCatalog:
             self._table = SkyTable(files, picked_names(picks), position, placing, copy, progress, near)
         except InputError as error:
             raise InputError(
-                f"{path}, given as {survey.label}: {_scoped_advice(str(error), survey)}"
+                f"{path}, given as {survey.label}: {for_survey(str(error), survey)}"
             ) from error
-        self.taken, self.notes = taken_names(picks), [*files.notes, *notes]
+        self.taken = taken_names(picks)
+        self.notes = [*files.notes, *(for_survey(note, survey) for note in notes)]
         n_unplaced = self._table.n_unplaced
         if n_unplaced == files.n_rows > 0:
             raise InputError(
@@ -85,10 +88,3 @@ class LocalCatalog:
 def _declared(picks: Picks, survey: Survey, rows: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     sources = convert(rows, picks, [survey])
     return sources, *ra_dec(sources)
-
-
-def _scoped_advice(message: str, survey: Survey) -> str:
-    """A bare ``--column ra=`` is about the primary table, so advice on a survey's file names the survey."""
-    for role in ("ra", "dec"):
-        message = message.replace(f"--column {role}=", f"--column {survey.name}.{role}=")
-    return message

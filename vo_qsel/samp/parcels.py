@@ -44,10 +44,9 @@ class Parcel:
 
     @classmethod
     def of_all_sources(cls, run: Run) -> "Parcel":
-        positions = run.table.position or ["row_id"]
         return cls(
             f"{label(run)}_sources",
             run.table.n_rows,
             run.table.reader,
-            lambda: field_of(run.sources(positions)),
+            lambda: field_of(run.sources(["ra", "dec"])),
         )

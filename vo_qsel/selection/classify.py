@@ -29,12 +29,13 @@ from vo_qsel.selection.notes import (
     repeat_notes,
     shape_notes,
 )
-from vo_qsel.selection.own_columns import layout
+from vo_qsel.selection.own_columns import arrange
 from vo_qsel.selection.recipe import check_z_range
 from vo_qsel.selection.repeats import count_close
 from vo_qsel.selection.scoring import scored_columns
-from vo_qsel.store.sorted_rows import Rows, sample_of
-from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name, keyed
+from vo_qsel.store.keys import keyed
+from vo_qsel.store.sorted_rows import Rows, in_parts, sample_of
+from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import ra_dec, reader_of, side_by_side
 from vo_qsel.tables.columns import Picks, picked_names
@@ -76,7 +77,7 @@ class Classification:
     ) -> None:
         check_z_range(z_range)
         self._rows = rows
-        self._sample = sample = sample_of(rows)
+        sample = sample_of(rows)
         picks, remarks = pick_columns(sample, columns or {})
         self._scorer = _Scorer(picks, list(load_declared().values()), model, cuts or Cuts(), z_range)
         self._notes = [*rows.notes, *remarks] if isinstance(rows, TableFiles) else remarks
@@ -91,13 +92,13 @@ class Classification:
         ours = ours.drop_columns(
             [name for name in _FOR_INFORMATION if name in own_names & {*ours.schema.names}]
         )
-        self._layout = layout(sample.schema, ours.schema, taken=picked_names(picks))
-        self._notes += self._layout.notes
+        self._arranged = arrange(sample.schema, ours.schema, taken=picked_names(picks))
+        self._notes += self._arranged.notes
         own = TableInfo.of(sample.schema)
         # A recipe among the user's provenance would describe some other list.
         kept = {"simulated": SIMULATED} if is_simulated(sample) else {}
         stated = {"software": f"vo-qsel {__version__}", "model": model.name, "model_version": model.version}
-        self.schema = self._layout.schema.with_metadata(
+        self.schema = self._arranged.schema.with_metadata(
             TableInfo(own.name, own.description, kept | stated).metadata
         )
 
@@ -127,23 +128,24 @@ class Classification:
     def resumable(
         self, store: Store, scheduler: str | None = None, progress: Progress = silent
     ) -> Iterator[pa.RecordBatchReader]:
-        """`reader`, to be read within the block. If that is not left normally, a large table's scores are kept."""
-        files, scorer = self._rows, self._scorer
-        if not (scheduler or (isinstance(files, TableFiles) and not files.is_small)):
+        """Like `reader`, but a large table's scores survive an interruption. Read the rows within the block."""
+        rows, scorer = self._rows, self._scorer
+        if not (scheduler or (isinstance(rows, TableFiles) and not rows.is_small)):
             yield self.reader()
             return
-        name, n_rows = None, len(self._sample)
-        if isinstance(files, TableFiles):
+        if isinstance(rows, TableFiles):
             decisive = vars(scorer) | {"model": scorer.model.version}, BATCH_ROWS
-            name, n_rows = job_name("classify", files.path, files.digest, decisive), files.n_rows
+            name, n_rows = job_name("classify", rows.path, rows.digest, decisive), rows.n_rows
+        else:
+            name, n_rows = None, len(rows)
         with workers(scheduler) as spread, store.draft(name) as folder:
             spool = Spool(folder)
             parts = islice(self._parts(picked_names(scorer.picks)), len(spool.pieces), None)
-            # A slice would be sent with all the rows that it was cut from.
+            # Copied for a cluster, since a pickled slice carries the whole table that it was cut from.
             scores = spread(
                 scorer, (part.take(np.arange(len(part))) for part in parts) if scheduler else parts
             )
-            for _ in spool.filling(Piece(keyed(rows, np.arange(len(rows))), Counter()) for rows in scores):
+            for _ in spool.filling(Piece(keyed(part, np.arange(len(part))), Counter()) for part in scores):
                 progress("Scoring", spool.n_rows, n_rows)
 
             def joined(own: pa.Table, scores: SavedPiece) -> pa.Table:
@@ -153,17 +155,12 @@ class Classification:
             yield reader_of(self.schema, starmap(joined, zip(self._parts(), spool.pieces, strict=True)))
 
     def _parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        files = self._rows
-        if isinstance(files, TableFiles):
-            n_rows = min(BATCH_ROWS, files.rows_within(_BATCH_BYTES))
-            if not files.is_small:
-                return files.parts(n_rows, columns)
-        else:
-            n_rows = BATCH_ROWS
-        rows = self._sample if columns is None else self._sample.select(columns)
-        return (rows.slice(start, n_rows) for start in range(0, max(len(rows), 1), n_rows))
+        n_rows = BATCH_ROWS
+        if isinstance(self._rows, TableFiles):
+            n_rows = min(n_rows, self._rows.rows_within(_BATCH_BYTES))
+        return in_parts(self._rows, n_rows, columns)
 
     def _joined(self, own: pa.Table, ours: pa.Table) -> pa.Table:
         self._tally.update({"rows": len(own), "rows:repeats": count_close(*ra_dec(ours))})
         self._tally.update(counted(ours, self._scorer.cuts))
-        return self._layout.join(own, ours)
+        return self._arranged.join(own, ours)

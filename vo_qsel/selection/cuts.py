@@ -78,9 +78,8 @@ def cuts_of(run: Run) -> Cuts:
     return Cuts(**run.summary.recipe["cuts"])
 
 
-def ranked(run: Run, cuts: Cuts | None = None, columns: Sequence[str] | None = None) -> pa.Table:
-    """A run's sources that pass other cuts, best first. By default: its own cuts, but at any ``p_qso``."""
-    cuts = cuts or replace(cuts_of(run), min_p=0.0)
+def ranked(run: Run, cuts: Cuts, columns: Sequence[str] | None = None) -> pa.Table:
+    """A run's sources that pass these cuts, best first."""
     reader = run.table.reader(columns and list(dict.fromkeys([*columns, *CUT_COLUMNS])))
     kept = [batch.filter(cuts.passing(pa.table(batch))) for batch in reader]
     return best_first(pa.Table.from_batches(kept, reader.schema)).select(columns or reader.schema.names)

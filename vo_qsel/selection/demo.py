@@ -28,12 +28,11 @@ def run_demo(store: Store, progress: Progress = silent) -> tuple[Run, str]:
                 f"A run of real sources is named {DEMO_NAME!r}, and the demo will not replace it. "
                 "Set VO_QSEL_HOME to another folder for the demo."
             )
-        store.delete("runs", DEMO_NAME)
     progress("Simulating", 0, 1)
     sky = simulate_sky(_SIMULATED_CONE, seed=1)
     recipe = Recipe(DEMO_CONE, catalogs=sky.write(folder), offline=True)
     progress("Simulating", 1, 1)
-    run = run_selection(recipe, store, name=DEMO_NAME, progress=progress)
+    run = run_selection(recipe, store, name=DEMO_NAME, overwrite=True, progress=progress)
 
     sources = run.sources(["sdss_id", "is_candidate", "i0"])
     is_quasar = np.array(sky.truth_of(sources)["true_class"]) == "QSO"

@@ -26,7 +26,8 @@ SHORT_LIST_ROWS = 300_000
 PART_BYTES = 64 << 20
 """So much of the large table is compared with a short list at a time."""
 
-_FITTED_IN_LIMITS = 8  # Probabilities cannot be tiled, so for them more is read whole.
+_FITTED_IN_LIMITS = 8
+"""Probabilities cannot be tiled, so for them a table this many times the usual limit is still read whole."""
 
 
 @contextmanager
@@ -48,9 +49,8 @@ def matched(
     if table is not None:
         yield table
         return
-    from vo_qsel.selection.tiled_match import (
-        matched_by_tiles,  # It loads the store, which a small match need not.
-    )
+    # Imported late, since it loads the store, which a small match does without.
+    from vo_qsel.selection.tiled_match import matched_by_tiles
 
     with matched_by_tiles(left, right, picks, matching, scheduler, progress) as rows:
         yield rows
@@ -83,7 +83,7 @@ def _beside_a_short_list(
     def near_the_list(part: pa.Table) -> tuple[pa.Table, int, int]:
         own = matching.astrometry(part, picks[large], large + 1)
         rows = meetings(own, listed, matching.radius_arcsec).pairs.left
-        if own.has_epochs:  # One dated row more tells the match that this table has epochs.
+        if own.has_epochs:  # Keep one dated row, or the match might find no epochs and drop the motions.
             rows = np.append(rows, np.flatnonzero(np.isfinite(own.epochs(np.arange(len(part)))))[:1])
         return part.take(distinct_rows(rows)[0]), len(part), int(has_position(own.ra, own.dec).sum())
 

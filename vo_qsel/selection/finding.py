@@ -17,8 +17,8 @@ from vo_qsel.tables.arrays import ra_dec
 from vo_qsel.tables.columns import as_text
 from vo_qsel.tables.layout import parts_of
 
-Fits = dict[int, list[int]]
-"""For the numbers of some names, the ``row_id`` of each source that fits."""
+Matches = dict[int, list[int]]
+"""From a name's place in a list to the ``row_id`` of each source that it fits."""
 
 
 def sources_near(
@@ -46,8 +46,8 @@ def by_name(
 ) -> NDArray[np.int64]:
     """The ``row_id`` for each name: as a designation, else in the run's own column of names.
 
-    Where a name fits no source, or several, ``nearest`` decides. An abbreviation is the last resort, and can
-    only be that of a candidate, since so many other sources share it.
+    Where a name fits no source, or several, ``nearest`` decides. An abbreviation such as J0830+0123 is tried
+    last, and among the candidates only, since many other sources share it.
 
     Raises
     ------
@@ -70,7 +70,7 @@ def by_name(
     return row_ids
 
 
-def _of_several_objects(run: Run, fits: Fits) -> Iterator[int]:
+def _of_several_objects(run: Run, fits: Matches) -> Iterator[int]:
     """A user's table may list one object more than once, which is no ambiguity."""
     several = {number: found for number, found in fits.items() if len(found) > 1}
     row_ids = sorted({row_id for found in several.values() for row_id in found})
@@ -80,7 +80,7 @@ def _of_several_objects(run: Run, fits: Fits) -> Iterator[int]:
     return (number for number, found in several.items() if len({labels[row_id] for row_id in found}) > 1)
 
 
-def _in_own_column(run: Run, names: list[str | None], column: str) -> Fits:
+def _in_own_column(run: Run, names: list[str | None], column: str) -> Matches:
     wanted, sources = pa.array(filter(None, names), pa.string()), dict[str | None, list[int]]()
     for part in parts_of(run.table.reader([column, "row_id"])):
         is_wanted = pc.is_in(own := as_text(part[column]), wanted)
@@ -92,7 +92,7 @@ def _in_own_column(run: Run, names: list[str | None], column: str) -> Fits:
     return {number: sources[name] for number, name in enumerate(names) if name in sources}
 
 
-def _designated(run: Run, names: list[str | None]) -> Fits:
+def _designated(run: Run, names: list[str | None]) -> Matches:
     numbers, bounds = _boxes(names, named_box)
     reach_arcsec = 17.0  # A second of RA is up to 15″.
     near = sources_near(run, bounds[0] % 360, bounds[2], reach_arcsec)
@@ -103,7 +103,7 @@ def _designated(run: Run, names: list[str | None]) -> Fits:
     return rounded | exact
 
 
-def _abbreviated(run: Run, names: list[str | None]) -> Fits:
+def _abbreviated(run: Run, names: list[str | None]) -> Matches:
     numbers, bounds = _boxes(names, abbreviated_box)
     return _inside(numbers, bounds, run.candidates(["row_id", "ra", "dec"]), 16 * 60, 0) if numbers else {}
 
@@ -122,7 +122,7 @@ def _inside(
     sources: pa.Table,
     reach_arcsec: float,
     margin_arcsec: float,
-) -> Fits:
+) -> Matches:
     """The sources in each box. None reaches further than ``reach_arcsec`` from its first corner."""
     pairs = match(bounds[0] % 360, bounds[2], *ra_dec(sources), reach_arcsec, "all")
     ra_min, ra_max, dec_min, dec_max = bounds[:, pairs.left]
@@ -130,7 +130,7 @@ def _inside(
     east_deg = (ra - ra_min + 180) % 360 - 180
     beside_deg = np.maximum(-east_deg, east_deg - (ra_max - ra_min)) * np.cos(np.radians(dec))
     is_inside = np.maximum(beside_deg, np.maximum(dec_min - dec, dec - dec_max)) <= margin_arcsec / 3600
-    fits: Fits = {}
+    fits: Matches = {}
     row_ids = sources["row_id"].to_numpy()[pairs.right[is_inside]]
     for box, row_id in zip(pairs.left[is_inside].tolist(), row_ids.tolist(), strict=True):
         fits.setdefault(numbers[box], []).append(row_id)

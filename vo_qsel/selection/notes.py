@@ -4,7 +4,7 @@ A count whose name has a colon is for these notes. The others are the steps that
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +17,14 @@ from vo_qsel.selection.cuts import Cuts
 from vo_qsel.tables.columns import Header
 from vo_qsel.tables.metadata import TableInfo
 
-NO_POSITIONS = "The table has no positions, so no dust map, Galactic latitude or counterpart was looked up."
+NO_POSITIONS = (
+    "The table has no positions, so no dust map, Galactic latitude or counterpart was looked up. For magnitudes "
+    "that are not dereddened and come with no extinction, the sky model assumes E(B-V) = 0.03."
+)
+
+
+def listed(words: Sequence[str], most: int = 12) -> str:
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 def counted(scored: pa.Table, cuts: Cuts) -> Counter[str]:

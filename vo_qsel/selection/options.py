@@ -40,7 +40,7 @@ def read_options(
     """The recipe that the options of ``select`` make, and the earlier run that ``recipe`` names, if any."""
     earlier = Earlier.find(recipe, store) if recipe else None
     region = region_from(cone, box, moc, all_sky)
-    chosen = recipe_from(earlier.recipe if earlier else Recipe(), region=region, **options)
+    chosen = _recipe_from(earlier.recipe if earlier else Recipe(), region=region, **options)
     if earlier:
         earlier.check_repeatable(chosen)
     return chosen, earlier
@@ -100,7 +100,7 @@ def _angles(given: Sequence[Any], parsers: Mapping[str, Callable[[str], float]])
     return degrees
 
 
-def recipe_from(base: Recipe, **options: Any) -> Recipe:
+def _recipe_from(base: Recipe, **options: Any) -> Recipe:
     """``base``, changed by the options that were given. Paths become absolute, so that it works anywhere."""
     given = {field.name: options[field.name] for field in fields(Recipe) if options.get(field.name)}
     if "region" in given or "table" in given:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from vo_qsel.selection.notes import listed
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     """Which of our columns follow the user's, and what each column is called."""
 
     schema: pa.Schema
@@ -21,13 +22,13 @@ class Layout:
         return pa.Table.from_arrays([*own.columns, *ours.select(self.added).columns], schema=self.schema)
 
 
-def layout(
+def arrange(
     own: pa.Schema,
     ours: pa.Schema,
     same: Collection[str] = (),
     taken: Collection[str] = (),
     reserved: Collection[str] = (),
-) -> Layout:
+) -> Arrangement:
     """A result's name must never stand over other values, so a user's column of that name gains ``_input``.
 
     TOPCAT and ADQL ignore letter case, so the same goes for ``Z_PHOT`` beside our ``z_phot``.
@@ -53,12 +54,11 @@ def layout(
             field = field.with_name(unique_names([*own.names, *renamed, f"{field.name}_input"])[-1])
             renamed.append(field.name)
         fields.append(field)
-    listed = ", ".join(renamed[:6]) + (f" and {len(renamed) - 6} more" if len(renamed) > 6 else "")
-    notes = (
-        [f"Results have the names of some of your columns, which are kept as: {listed}."] if renamed else []
-    )
+    notes = [f"Results have the names of some of your columns, which are kept as: {listed(renamed, 6)}."]
     added = [field for field in ours if field.name not in same]
-    return Layout(pa.schema([*fields, *added]), [field.name for field in added], notes)
+    return Arrangement(
+        pa.schema([*fields, *added]), [field.name for field in added], notes if renamed else []
+    )
 
 
 def differing_columns(own: pa.Table, sources: pa.Table) -> set[str]:

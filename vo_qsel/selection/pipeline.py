@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -24,7 +23,7 @@ from vo_qsel.selection.saving import RunDraft
 from vo_qsel.selection.surveying import PRIMARY_SURVEY
 from vo_qsel.selection.table_plan import TablePlan
 from vo_qsel.sky.identify import false_match_rate
-from vo_qsel.sky.regions import AllSky
+from vo_qsel.sky.regions import AllSky, Region
 from vo_qsel.sky.tiles import Tile
 from vo_qsel.store.records import Run, Summary
 from vo_qsel.store.spool import job_name
@@ -77,8 +76,9 @@ def _planned(
     if (recipe.region is None) == (table is None and recipe.table is None):
         raise InputError("Give one thing to search: a cone, a box, a MOC or a table.")
     progress("Reading", 0, 1)
-    prior = Path(recipe.prior) if recipe.prior else None
-    model = load_model(model or recipe.model, prior=prior, may_fetch=not recipe.offline, progress=progress)
+    model = load_model(
+        model or recipe.model, prior=recipe.prior, may_fetch=not recipe.offline, progress=progress
+    )
     if recipe.region is not None:
         yield RegionPlan(recipe, model, recipe.region, progress)
         return
@@ -100,7 +100,7 @@ def _check_local(plan: Plan) -> None:
 
 
 def _resume_key(plan: Plan, pieces: Sequence[object]) -> str | None:
-    """Names all that decides the pieces. Archives' rows need none: their cache is what resumes."""
+    """A name from all that decides the pieces. A run from archives has none, as it resumes from their cache."""
     if not (isinstance(plan, RegionPlan) and plan.is_local):
         return None
     sources = [(each.survey, each.catalog.provenance()) for each in plan.surveys]
@@ -118,7 +118,7 @@ def _summary(plan: Plan, draft: RunDraft) -> Summary:
         covered, outline = footprint(draft.files, draft.n_rows, recipe.region), recipe.region.to_moc()
         # A footprint is cut from the outline, which is a little larger than the region.
         area_deg2 = recipe.region.area_deg2 * (covered.area_deg2 and covered.area_deg2 / outline.area_deg2)
-        notes += _coverage_notes(recipe, draft.n_rows, area_deg2)
+        notes += _coverage_notes(recipe, recipe.region, draft.n_rows, area_deg2)
     else:
         notes += repeat_notes(tally)
     labels = {f"{each.survey.name}:matched": _with_a_counterpart(each.survey.label) for each in plan.surveys}
@@ -156,19 +156,17 @@ def _false_matches(tally: Counter[str], survey: str) -> float:
     return false_match_rate(searched, matched, twice / 2)
 
 
-def _coverage_notes(recipe: Recipe, n_sources: int, area_deg2: float) -> list[str]:
-    """A short list must not pass for a poor field when it is the survey, or the file, that ends."""
+def _coverage_notes(recipe: Recipe, region: Region, n_sources: int, area_deg2: float) -> list[str]:
+    """Say when a list is short because the survey, or the file, does not cover the region."""
     limit = "the rows given for SDSS" if any(name.lower() == "sdss" for name in recipe.catalogs) else "SDSS"
     if not n_sources:
         return [
             f"There is no SDSS source in this region: it may lie outside {limit}. Check its coordinates, where "
             "a decimal RA is in degrees, not hours."
         ]
-    if recipe.region is None or isinstance(recipe.region, AllSky):
+    if isinstance(region, AllSky) or area_deg2 >= _WELL_COVERED * region.area_deg2:
         return []
-    if area_deg2 >= _WELL_COVERED * recipe.region.area_deg2:
-        return []
-    share = area_deg2 / recipe.region.area_deg2
+    share = area_deg2 / region.area_deg2
     amount = f"Only about {share:.0%}" if share >= 0.01 else "Under 1%"
     return [f"{amount} of the region has SDSS sources: the rest seems to lie outside {limit}."]
 

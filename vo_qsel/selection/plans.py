@@ -17,7 +17,7 @@ from vo_qsel.archives.surveys import Survey, load_surveys
 from vo_qsel.errors import ArchiveError
 from vo_qsel.models.interface import Model
 from vo_qsel.parallel import in_threads
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 from vo_qsel.selection import repeats
 from vo_qsel.selection.counterparts import (
     Counterparts,
@@ -69,7 +69,7 @@ class Plan(ABC):
         """At least one, in sky order."""
 
     @abstractmethod
-    def work(self, piece: Any, progress: Progress = silent) -> Piece:
+    def work(self, piece: Any, progress: Progress) -> Piece:
         """Finished rows in sky order, with `SKY_INDEX` last."""
 
     def fetch(self, region: Region, margins_arcsec: Sequence[float], progress: Progress) -> list[pa.Table]:
@@ -125,7 +125,7 @@ class Plan(ABC):
 class RegionPlan(Plan):
     """SDSS gives the sources, tile by tile."""
 
-    def __init__(self, recipe: Recipe, model: Model, region: Region, progress: Progress = silent) -> None:
+    def __init__(self, recipe: Recipe, model: Model, region: Region, progress: Progress) -> None:
         super().__init__(recipe, model, str(region), chosen_surveys(recipe, model), progress)
         self._region = region
 
@@ -142,7 +142,7 @@ class RegionPlan(Plan):
             return math.inf
         return max(count or 1 for count in counts) / PIECE_ROWS
 
-    def work(self, piece: Tile, progress: Progress = silent) -> Piece:
+    def work(self, piece: Tile, progress: Progress) -> Piece:
         sdss, *others = self.surveys
         # A merged position may lie a little way from each of its detections.
         margins = [repeats.MARGIN_ARCSEC, *(each.margin_arcsec(False) for each in others)]

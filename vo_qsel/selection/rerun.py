@@ -16,11 +16,13 @@ from vo_qsel.models.registry import is_model_name
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.repeats import SAME_OBJECT_ARCSEC
 from vo_qsel.sky.matching import match
-from vo_qsel.store.records import Run, relocated
+from vo_qsel.store.records import Run, relocated, shareable
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
+
+_INPUT_VERSIONS = ("surveys", "table_digest", "model_version")
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,11 @@ def _with_paths(
     with suppress(NotFoundError):
         run = store.run(provenance.get("run", ""))
         own = TableInfo.of(run.table.schema).provenance
-        if all(own[key] == provenance.get(key) for key in ("created", "surveys")):
-            return run.summary.recipe | {"cuts": recipe["cuts"]}
+        stored = Recipe.from_dict(run.summary.recipe).to_dict() | {"cuts": recipe["cuts"]}
+        # The name may have passed to another run, so all else that the file states must agree too.
+        same_inputs = all(own.get(key) == provenance.get(key) for key in _INPUT_VERSIONS)
+        if same_inputs and shareable(stored) == shareable(recipe):
+            return stored
 
     def found(name: str) -> str:
         places = (folder.absolute() / name for folder in (file.parent, Path()))

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.parallel import in_threads
+from vo_qsel.store.keys import keyed
 from vo_qsel.store.parts import SKY_INDEX, UNFINISHED, write_part
 from vo_qsel.store.records import CANDIDATES_FILE, LISTING_FILE, StoredTable, Summary
-from vo_qsel.store.spool import Piece, Spool, keyed
+from vo_qsel.store.spool import Piece, Spool
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, reader_of, side_by_side
 from vo_qsel.tables.declared import declared_schema, declared_table
@@ -95,7 +96,7 @@ def _written(path: Path, piece: Piece) -> Piece:
         write_part(piece.rows, path)
     candidates = piece.rows.take(np.flatnonzero(piece.rows["is_candidate"].to_numpy()))
     p_qso = np.abs(floats(candidates, "p_qso", np.float32))
-    # The bits of a float that is not negative rise with it, and for a probability there are 30.
+    # Read as an integer, a float32 from 0 to 1 rises with its value and fits in 30 bits.
     keys = -(p_qso.view(np.int32).astype(np.int64) << _ROW_ID_BITS) + candidates["row_id"].to_numpy()
     tally = piece.tally.copy()
     tally.update({_ROWS: len(piece.rows), _P_SUM: int(np.rint(p_qso * _P_STEPS).astype(np.int64).sum())})

@@ -7,7 +7,7 @@ from vo_qsel.archives.catalogs import open_catalog
 from vo_qsel.archives.surveys import Survey, load_surveys, survey_named
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 from vo_qsel.selection.counterparts import Counterparts
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.sky.identify import margin_arcsec
@@ -18,10 +18,6 @@ DEFAULT_SURVEYS = (PRIMARY_SURVEY, "2mass")
 
 def _names(typed: Iterable[str]) -> set[str]:
     return {survey_named(name).name for name in typed}
-
-
-def locations(recipe: Recipe) -> dict[str, str]:
-    return {survey_named(name).name: str(location) for name, location in recipe.catalogs.items()}
 
 
 def asked_for(recipe: Recipe, model: Model) -> set[str]:
@@ -50,8 +46,10 @@ def chosen_surveys(recipe: Recipe, model: Model) -> list[Survey]:
     return [survey for name, survey in load_surveys().items() if name in chosen]
 
 
-def open_survey(survey: Survey, recipe: Recipe, progress: Progress = silent) -> Counterparts:
-    location = locations(recipe).get(survey.name)
+def open_survey(survey: Survey, recipe: Recipe, progress: Progress) -> Counterparts:
+    location = {survey_named(name).name: str(place) for name, place in recipe.catalogs.items()}.get(
+        survey.name
+    )
     # Beside a user's table, a bare --column is about that table.
     overrides = {key: name for key, name in recipe.columns.items() if recipe.region is not None or "." in key}
     widest_margin_deg = margin_arcsec(survey.match_radius_arcsec, survey.reach_arcmin, moving=True) / 3600

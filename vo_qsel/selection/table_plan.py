@@ -14,10 +14,10 @@ from vo_qsel.archives.surveys import Survey, load_declared, load_surveys
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.photometry import BANDS
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 from vo_qsel.selection import plans, repeats
 from vo_qsel.selection.notes import NO_POSITIONS, is_simulated, no_magnitudes_error
-from vo_qsel.selection.own_columns import differing_columns, layout
+from vo_qsel.selection.own_columns import arrange, differing_columns
 from vo_qsel.selection.recipe import Recipe
 from vo_qsel.selection.surveying import PRIMARY_SURVEY, asked_for, chosen_surveys
 from vo_qsel.sky.astrometry import Defaults
@@ -40,9 +40,7 @@ _USERS_POSITIONS = Defaults(0.3, 2005.0)
 class TablePlan(plans.Plan):
     """``scratch`` is a folder for the sorted copy of a large table, which must last until the work is done."""
 
-    def __init__(
-        self, recipe: Recipe, model: Model, rows: Rows, scratch: Path, progress: Progress = silent
-    ) -> None:
+    def __init__(self, recipe: Recipe, model: Model, rows: Rows, scratch: Path, progress: Progress) -> None:
         self._declared = list(load_declared().values())
         sample = sample_of(rows)
         self._picks, notes = pick_columns(sample, overrides_for(None, recipe.columns))
@@ -63,7 +61,8 @@ class TablePlan(plans.Plan):
             self.notes += rows.notes
             self.provenance["table_digest"] = rows.checksum() if rows.is_small else f"listing:{rows.digest}"
         self._rows = SortedRows(rows, self._examined, scratch, progress)
-        self._same = set(self._sources(blank).schema.names) & set(blank.schema.names) - self._rows.failed
+        shared = set(self._sources(blank).schema.names) & set(blank.schema.names)
+        self._same = shared - self._rows.failed
 
     def _sources(self, own: pa.Table) -> pa.Table:
         return convert(own, self._picks, self._declared)
@@ -79,7 +78,7 @@ class TablePlan(plans.Plan):
         return [small for step in steps for small in self._halved(step)] or steps
 
     def _halved(self, step: Ranges) -> Iterator[Ranges]:
-        """A few rows may be spread over more of a local catalogue than fits in memory."""
+        """The step, halved until the sky that its rows span holds a bounded part of each local catalogue."""
         if not (extent := self._rows.extent(step)):
             return
         first, last = max(extent[0], 0), extent[1]
@@ -92,7 +91,7 @@ class TablePlan(plans.Plan):
                 return
         yield step
 
-    def work(self, piece: Ranges, progress: Progress = silent) -> Piece:
+    def work(self, piece: Ranges, progress: Progress) -> Piece:
         own, input_row, sky_index = self._rows.part(piece)
         primary = side_by_side(self._sources(own), declared_table({"input_row": input_row}))
         tally = Counter(
@@ -107,7 +106,9 @@ class TablePlan(plans.Plan):
                 for each, found in zip(self.surveys, fetched, strict=True)
             ]
         ours = self.finish(primary, _USERS_POSITIONS, nearby, tally)
-        arranged = layout(own.schema, ours.schema, self._same, picked_names(self._picks), _names_read_later())
+        arranged = arrange(
+            own.schema, ours.schema, self._same, picked_names(self._picks), _names_read_later()
+        )
         return Piece(
             arranged.join(own, ours).append_column(SKY_INDEX, pa.array(sky_index)), tally, arranged.notes
         )
@@ -151,6 +152,6 @@ def _has_every_band(names: list[str]) -> bool:
 
 
 def _names_read_later() -> set[str]:
-    """Targets, follow-up and ``qsel.candidates`` take any column of a run that has one of these names for ours."""
+    """Names that a user's column may not keep, as targets, follow-up and ``qsel.candidates`` would trust it."""
     listed = set(declared_schema("qsel.candidates").names) - {"candidate_id", "run", "model", "simulated"}
     return listed | {field.name for survey in load_surveys().values() for field in survey.payload}

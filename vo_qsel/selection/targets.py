@@ -17,7 +17,7 @@ from vo_qsel.selection.designations import designations
 from vo_qsel.selection.followup import latest_results
 from vo_qsel.selection.forecast import Yield, expected_yield
 from vo_qsel.selection.notes import caveats
-from vo_qsel.selection.own_columns import layout
+from vo_qsel.selection.own_columns import arrange
 from vo_qsel.selection.recipe import check_z_range
 from vo_qsel.selection.repeats import is_first_of_its_object, object_labels
 from vo_qsel.selection.visibility import Night, evening_from, site_from
@@ -143,7 +143,7 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
         notes.append(night.described(ra, dec, added["hours_observable"]))
 
     ours = declared_table(added)
-    arranged = layout(rows.schema, ours.schema, reserved=("hours_observable", "least_airmass"))
+    arranged = arrange(rows.schema, ours.schema, reserved=("hours_observable", "least_airmass"))
     table = arranged.join(rows, ours).select([*arranged.added, *arranged.schema.names[: rows.num_columns]])
     info = TableInfo.of(run.table.schema)
     provenance = info.provenance | {"goal": json.dumps(asdict(goal), default=float), "forecast": forecast}

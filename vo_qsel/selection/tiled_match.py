@@ -26,8 +26,10 @@ from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import AllSky
 from vo_qsel.sky.sphere import ARCSEC_PER_DEG, Mask
 from vo_qsel.sky.tiles import Tile, divided
-from vo_qsel.store.sky_tables import ROW, SkyTable, copy_name
-from vo_qsel.store.spool import KEY, Piece, Spool, job_name, keys_of
+from vo_qsel.store.keys import KEY, keys_of
+from vo_qsel.store.sky_order import ROW
+from vo_qsel.store.sky_tables import SkyTable, copy_name
+from vo_qsel.store.spool import Piece, Spool, job_name
 from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec, reader_of
 from vo_qsel.tables.astrometry import read_astrometry
@@ -50,7 +52,7 @@ def matched_by_tiles(
     scheduler: str | None,
     progress: Progress,
 ) -> Iterator[pa.RecordBatchReader]:
-    """The rows, to be read within the block. If it is not left normally, finished tiles are kept for next time."""
+    """The rows, to be read within the block. Finished tiles survive an interruption."""
     name = job_name("xmatch", copy_name(left), copy_name(right), matching, TILE_BYTES)
     with workers(scheduler) as spread, Store().draft(name) as folder:
         job = _Tiling(left, right, picks, matching, folder, progress)
@@ -161,7 +163,7 @@ class _Tiling:
         self, left: pa.Table, right: pa.Table, own_left: Mask, met: Meetings, chosen: np.ndarray
     ) -> pa.Table:
         """The output's rows, in its order, with the left row's number as their key."""
-        # The rims come before and after. Without them the rest is often one array, which Arrow need not join.
+        # Neighbours' rows come before and after the tile's own. Without them Arrow often has no chunks to join.
         first, stop = (own_left.argmax(), len(left) - own_left[::-1].argmax()) if own_left.any() else (0, 0)
         left, own_left = left[first:stop], own_left[first:stop]
         pairs = met.pairs._replace(left=met.pairs.left - first)

@@ -18,14 +18,14 @@ _SCHEMA = pa.schema(
 
 def add(store: Store, run: Run, entries: Sequence[Entry]) -> None:
     """Record the results of one file."""
-    with store.database().writing() as connection:
+    with store.database.writing() as connection:
         query = "INSERT INTO followups (run, simulated, entries) VALUES (?, ?, ?)"
         connection.execute(query, (run.name, run.summary.simulated, json.dumps(entries)))
 
 
 def read(store: Store, simulated: bool) -> pa.Table:
     """Every result, oldest first. Simulated and real skies never mix."""
-    with store.database().reading() as connection:
+    with store.database.reading() as connection:
         loads = connection.execute(
             "SELECT entries FROM followups WHERE simulated = ? ORDER BY id", (simulated,)
         )
@@ -35,7 +35,7 @@ def read(store: Store, simulated: bool) -> pa.Table:
 
 def undo(store: Store, run: Run) -> int:
     """Forget the results that were loaded last for this run, and give their number."""
-    with store.database().writing() as connection:
+    with store.database.writing() as connection:
         query = (
             "DELETE FROM followups WHERE id = (SELECT max(id) FROM followups WHERE run = ?) RETURNING entries"
         )

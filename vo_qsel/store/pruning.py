@@ -14,7 +14,7 @@ def prune(store: Store, older_than_days: float) -> dict[str, int]:
     """The bytes freed, by kind. Safe beside running selections and servers."""
     cutoff = time.time() - 86_400 * older_than_days
     cached = [path for path in (store.home / "cache").rglob("*") if path.is_file()]
-    # A killed server's. No living query lasts a day.
+    # No query runs for a day, so older query folders were left by a killed server.
     spills = [
         folder
         for folder in store.home.glob("query-*")
@@ -41,7 +41,7 @@ def _prune_drafts(store: Store, cutoff: float) -> int:
 
 def _prune_unlisted(store: Store, cutoff: float) -> int:
     """What a writer left if it died between moving a table's folder and listing it, or while deleting one."""
-    with store.database().writing():  # No living writer is between the two now.
+    with store.database.writing():  # While we hold this, no writer is between those two steps.
         unlisted = set((store.home / "tables").glob("*")) - store.listed_folders()
     return sum(_remove(folder) for folder in unlisted if _changed(folder) < cutoff)
 

@@ -4,7 +4,7 @@ A small table is sorted in memory. A large one is sorted in parts on disk, which
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -13,24 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.parallel import on_all_cores
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Integers
-from vo_qsel.store import sky_tables
+from vo_qsel.store import sky_order
+from vo_qsel.store.keys import KEY, KeyIndex, keyed, keys_of, marks_of, merge, within
 from vo_qsel.store.parts import storable
-from vo_qsel.store.sky_tables import NOWHERE, ROW, sky_keys
-from vo_qsel.store.spool import (
-    KEY,
-    KeyIndex,
-    Piece,
-    SavedPiece,
-    Spool,
-    keyed,
-    keys_of,
-    marks_of,
-    merge,
-    within,
-)
+from vo_qsel.store.sky_order import NOWHERE, ROW, numbered
+from vo_qsel.store.spool import Piece, SavedPiece, Spool
 from vo_qsel.tables.folders import TableFiles, in_memory_bytes
 from vo_qsel.tables.votable_types import as_unicode
 
@@ -48,12 +38,20 @@ class Part(NamedTuple):
     own: pa.Table
     input_row: Integers
     sky_index: Integers
-    """Negative for a row with no position."""
+    """-1 for a row with no position."""
 
 
 def sample_of(rows: Rows) -> pa.Table:
-    """Rows by which to recognise the columns."""
+    """Rows by which to recognise the columns: all of them, unless the table is large."""
     return rows.sample() if isinstance(rows, TableFiles) else rows
+
+
+def in_parts(rows: Rows, part_rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Every row, so many at a time. No rows make one empty part."""
+    if isinstance(rows, TableFiles) and not rows.is_small:
+        return rows.parts(part_rows, columns)
+    whole = sample_of(rows) if columns is None else sample_of(rows).select(columns)
+    return (whole.slice(start, part_rows) for start in range(0, max(len(whole), 1), part_rows))
 
 
 class SortedRows:
@@ -67,32 +65,30 @@ class SortedRows:
         The columns that ``examining`` named for any row.
     """
 
-    def __init__(self, rows: Rows, examining: Examining, folder: Path, progress: Progress = silent) -> None:
+    def __init__(self, rows: Rows, examining: Examining, folder: Path, progress: Progress) -> None:
         self.n_rows, n_bytes = (
             (rows.n_rows, rows.n_bytes) if isinstance(rows, TableFiles) else (len(rows), rows.nbytes)
         )
-        self.row_bytes = n_bytes // max(self.n_rows, 1) + 1
+        self._row_bytes = n_bytes // max(self.n_rows, 1) + 1
         blank = storable(rows.schema.empty_table()).schema
 
         def sort(first_row: int, part: pa.Table) -> Piece:
             own = storable(part)
             ra, dec, failed = examining(own)
-            numbers = np.arange(first_row, first_row + len(own))
             found = Counter(f"failed:{name}" for name in failed)
             found.update(
                 f"unicode:{field.name}" for field in own.schema if field.equals(as_unicode(field), True)
             )
-            numbered = own.replace_schema_metadata().append_column(ROW, pa.array(numbers))
-            return Piece(keyed(numbered, sky_keys(ra, dec, numbers)), found)
+            return Piece(keyed(*numbered(own, ra, dec, first_row)), found)
 
         self._blocks: list[_Held] | list[SavedPiece]
         if n_bytes <= in_memory_bytes():
             whole, found, _ = sort(0, sample_of(rows))
             self._blocks = [_Held(whole, len(whole), marks_of(keys_of(whole)))]
         else:
-            part_rows = sky_tables.SORTED_BYTES // self.row_bytes + 1
+            part_rows = sky_order.SORTED_BYTES // self._row_bytes + 1
             spool = Spool(folder, part_rows // _BATCHES_IN_A_PART + 1)
-            parts = enumerate(_parts(rows, part_rows))
+            parts = enumerate(in_parts(rows, part_rows))
             for _ in spool.filling(on_all_cores(lambda part: sort(part[0] * part_rows, part[1]), parts)):
                 progress("Sorting", spool.n_rows, self.n_rows)
             self._blocks, found = spool.pieces, spool.tally
@@ -103,7 +99,7 @@ class SortedRows:
 
     def steps(self, max_rows: int, max_bytes: int) -> list[Ranges]:
         """Ranges of keys for `part`, in order and at least one, each with up to about so much of the table."""
-        n_rows = min(max_rows, max_bytes // self.row_bytes + 1)
+        n_rows = min(max_rows, max_bytes // self._row_bytes + 1)
         return self._index.steps(NOWHERE, np.iinfo(np.int64).max, n_rows)
 
     def extent(self, step: Ranges) -> tuple[int, int] | None:
@@ -127,9 +123,3 @@ class _Held:
 
     def within(self, wanted: Ranges) -> pa.Table:
         return within(self.rows, wanted)
-
-
-def _parts(rows: Rows, part_rows: int) -> Iterator[pa.Table]:
-    if isinstance(rows, TableFiles):
-        return rows.parts(part_rows)
-    return (rows.slice(start, part_rows) for start in range(0, max(len(rows), 1), part_rows))

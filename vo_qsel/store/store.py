@@ -39,14 +39,11 @@ class Store:
 
     def __init__(self, home: Path | str | None = None) -> None:
         self.home = Path(home or home_folder()).absolute()
-        self._database = Database(self.home / "store.sqlite")
-
-    def database(self) -> Database:
-        return self._database
+        self.database = Database(self.home / "store.sqlite")
 
     def generation(self) -> int:
         """A number that changes whenever a table is added or deleted, by any process."""
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return connection.execute("SELECT value FROM counters WHERE name = 'generation'").fetchone()[0]
 
     def runs(self) -> list[Run]:
@@ -107,7 +104,7 @@ class Store:
     def next_run_name(self) -> str:
         """``run1``, ``run2``, and so on. A number is never given twice, even after a deletion."""
         while True:
-            with self._database.writing() as connection:
+            with self.database.writing() as connection:
                 name = f"run{_count(connection, 'unnamed_runs')}"
             if not self._rows("runs", name):
                 return name
@@ -116,23 +113,24 @@ class Store:
     def draft(self, resume_key: str | None = None) -> Iterator[Path]:
         """A folder in which to write a table's files, for `add`, or a long job's pieces.
 
-        With a key, what an interrupted writer of the same key left is still there, unless that writer lives.
+        With a key, the folder outlasts an interruption, and the next writer with that key goes on from it.
+        While the first writer still runs, a second gets an empty folder of its own.
         """
         with ExitStack() as cleanup, self._explaining_faults():
-            folder = resume_key and self._locked(resume_key, cleanup)
-            if not folder:
-                resume_key, folder = None, self._locked(ONE_OFF + uuid.uuid4().hex, cleanup)
+            folder = self._locked(resume_key, cleanup) if resume_key else None
+            is_kept = folder is not None
+            folder = folder or self._locked(ONE_OFF + uuid.uuid4().hex, cleanup)
             assert folder
             try:
                 folder.mkdir(exist_ok=True)
                 yield folder
-                resume_key = None
+                is_kept = False
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Everything else needs that room too.
-                    resume_key = None
+                    is_kept = False
                 raise
             finally:
-                if not resume_key:
+                if not is_kept:
                     shutil.rmtree(folder, ignore_errors=True)
 
     def _locked(self, name: str, cleanup: ExitStack) -> Path | None:
@@ -179,7 +177,7 @@ class Store:
         folder.parent.mkdir(exist_ok=True)
         sync_folder(draft)
         try:
-            with self._database.writing() as connection:
+            with self.database.writing() as connection:
                 self.check_free(table.schema_name, table.name, overwrite)
                 query = "DELETE FROM tables WHERE schema_name = ? AND name = ? RETURNING folder"
                 replaced = connection.execute(query, (table.schema_name, table.name)).fetchall()
@@ -205,20 +203,20 @@ class Store:
         return folder
 
     def listed_folders(self) -> set[Path]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return {
                 self.home / "tables" / name for (name,) in connection.execute("SELECT folder FROM tables")
             }
 
     def delete(self, schema_name: str, name: str) -> None:
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             folder = self._row(schema_name, name)["folder"]
             connection.execute("DELETE FROM tables WHERE folder = ?", (folder,))
             _count(connection, "generation")
         shutil.rmtree(self.home / "tables" / folder, ignore_errors=True)
 
     def _rows(self, schema_name: str, name: str | None = None) -> list[sqlite3.Row]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             query = "SELECT * FROM tables WHERE schema_name = ?"
             if name is None:
                 return connection.execute(f"{query} ORDER BY rowid", (schema_name,)).fetchall()
