@@ -114,3 +114,9 @@ def test_a_data_frame_made_from_fits_keeps_its_values_and_its_named_index():
 def test_what_is_no_table_is_refused(given, message):
     with pytest.raises(InputError, match=message):
         as_arrow(given)
+
+
+@pytest.mark.parametrize("kind", ["M8[Y]", "M8[D]", "M8[m]", "M8[ns]", "m8[D]", "m8[m]", "m8[ms]"])
+def test_times_in_any_unit_keep_their_values(kind):
+    given = np.array([3, 40]).astype(kind)
+    assert (to_astropy(as_arrow({"when": given}))["when"] == given).all()

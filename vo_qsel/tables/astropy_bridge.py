@@ -204,7 +204,10 @@ def _arrow_column(name: str, column: Any) -> pa.Array | pa.ChunkedArray:
     elif values.dtype.kind == "S":
         elements = with_nulls(stored_text(cut_evenly(flat), padded=True), missing)
     elif values.dtype.kind in "UMm":
-        elements = with_nulls(pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False)), missing)
+        kind = flat.dtype.newbyteorder("=")
+        if kind.kind != "U" and kind != "M8[D]":  # Arrow has days for dates, and otherwise seconds or finer.
+            kind = np.promote_types(kind, f"{kind.kind}8[s]")
+        elements = with_nulls(pa.array(flat.astype(kind, copy=False)), missing)
     else:
         elements = _from_objects(np.ma.array(flat, mask=missing).tolist())
     return nested(elements, values.shape[1:])
