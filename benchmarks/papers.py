@@ -18,10 +18,10 @@ from sklearn.svm import SVC
 from benchmarks.harness import SHARED_DATA, best_seconds, report
 from vo_qsel.models.estimators import KdTreeClassifier, NetworkClassifier, SvmClassifier
 from vo_qsel.models.fitted import Floats
-from vo_qsel.models.fitting import make_sample
 from vo_qsel.models.folds import stratified_folds
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.perceptrons import Splitting, splittings
+from vo_qsel.models.samples import make_sample
 from vo_qsel.models.svm import Machine
 from vo_qsel.models.svm_fitting import SCREEN_FROM_ROWS
 
@@ -82,7 +82,7 @@ def svm() -> None:
 
 def scipy_fit(start: Floats, n_hidden: int, splitting: Splitting, method: str) -> float:
     """One fit with an analytic Jacobian. ``lm`` has no callback, so it cannot stop on validation."""
-    inputs, targets = splitting.inputs, splitting.targets
+    inputs, targets = splitting.training.inputs, splitting.training.targets
 
     def forward(weights: Floats, inputs: Floats) -> tuple[Floats, Floats]:
         first = n_hidden * len(inputs)
@@ -102,8 +102,8 @@ def scipy_fit(start: Floats, n_hidden: int, splitting: Splitting, method: str) -
     errors = []
 
     def validate(intermediate_result: OptimizeResult) -> None:
-        outputs, _ = forward(intermediate_result.x, splitting.valid_inputs)
-        errors.append(((outputs - splitting.valid_targets) ** 2).mean())
+        outputs, _ = forward(intermediate_result.x, splitting.valid.inputs)
+        errors.append(((outputs - splitting.valid.targets) ** 2).mean())
         if len(errors) - 1 - np.argmin(errors) >= 20:
             raise StopIteration
 
@@ -126,9 +126,9 @@ def networks() -> None:
         ours = NetworkClassifier(n_hidden).fit(X, y)
         ours_s = best_seconds(lambda ours=ours: ours.fit(X, y), 5)
         # The same random draws as in the fit: the folds, and then the splittings and their starts.
-        rng, starts_shape = np.random.default_rng(0), ours.search_.fits.weights.shape[2:]
+        rng = np.random.default_rng(0)
         folds, scaled = stratified_folds(y, ours.n_folds, rng), ours.fitted_.scale.with_ones(X)
-        divisions = list(splittings(scaled, y == 1, y, folds, ours.n_splits, starts_shape, rng))
+        divisions = list(splittings(scaled, y == 1, y, folds, ours.n_splits, ours.n_starts, n_hidden, rng))
         for method in ("lm", "trf"):
             start = time.perf_counter()
             errors = [

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from training.degrading import degraded_features
 from training.labelled import Labelled
 from training.weighting import dropout, quasars_per_mag, sky_weights, targeted_share, trusted
-from vo_qsel.models.network import Floats, softmax
+from vo_qsel.models.network import Singles, softmax
 from vo_qsel.models.network_fitting import Examples, fit_network
 from vo_qsel.models.prior import GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_features import N_FEATURES, read_magnitudes
@@ -31,7 +31,7 @@ _GRID_I = np.arange(13, 24, 0.01)
 
 
 class Rows(NamedTuple):
-    features: Floats
+    features: Singles
     label: NDArray[np.intp]
     weight: NDArray[np.float64]
     i: NDArray[np.floating]
@@ -51,7 +51,7 @@ class TrainingSky:
         self.rows, self.weights = rows[weights > 0], weights[weights > 0]
         self.populations, self.rng, self.prior = populations, rng, Prior.read()
 
-    def quasar_share(self, i: NDArray[np.floating]) -> Floats:
+    def quasar_share(self, i: NDArray[np.floating]) -> Singles:
         return softmax(self.prior.ln_density(i))[QSO]
 
     def real(self) -> Rows:
@@ -86,13 +86,13 @@ class TrainingSky:
         mag = -colours.cumsum(axis=0)
         return self._rows((mag - mag[3] + i).clip(6, 26).astype(np.float32), np.full(n_rows, ODD), weight)
 
-    def _rows(self, mag: Floats, label: NDArray, weight: NDArray, err: Floats | None = None) -> Rows:
+    def _rows(self, mag: Singles, label: NDArray, weight: NDArray, err: Singles | None = None) -> Rows:
         features = degraded_features(mag, err, self.rng)
         return Rows(features, label, weight, features[4] * 1.5 + 19.5, dropout(mag))
 
 
 def _epochs(sky: TrainingSky, focus: Callable[[Rows], NDArray]) -> Callable[[], Examples]:
-    """Draw examples with each row's weight scaled by ``focus``. Light rows take turns."""
+    """Draw examples with each row's weight scaled by ``focus``. A light row is drawn only in some epochs."""
 
     def focused(rows: Rows) -> Rows:
         return rows._replace(weight=rows.weight * focus(rows))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vo_qsel.models.network import Floats
+from vo_qsel.models.network import Singles
 from vo_qsel.models.sky_features import (
     asinh_mag,
     flux_nmgy,
@@ -15,7 +15,7 @@ _NOISY_SHARE = 0.07
 _GAPPY_SHARE = 0.10
 
 
-def degraded_features(mag: Floats, err: Floats | None, rng: np.random.Generator) -> Floats:
+def degraded_features(mag: Singles, err: Singles | None, rng: np.random.Generator) -> Singles:
     """(features, rows), with extra noise in some bands of some rows, and other bands missing."""
     mag = mag.copy()
     err = np.full_like(mag, np.nan) if err is None else err.copy()

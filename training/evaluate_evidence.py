@@ -10,7 +10,7 @@ from vo_qsel.models.evidence_gaia import ln_astrometry
 from vo_qsel.models.prior import QSO, STAR
 from vo_qsel.models.sky_model import SkyModel
 from vo_qsel.sky.matching import match
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import floats, ra_dec, side_by_side
 from vo_qsel.tables.reading import read_table
 
 _PREFIXES = {"2MASS": ("j_", "h_", "k_", "twomass_"), "WISE": ("w1_", "w2_"), "FIRST": ("first_",)}
@@ -51,9 +51,9 @@ def _quasar_against_star(columns: dict[str, np.ndarray]) -> np.ndarray:
     return ln_p[QSO] - ln_p[STAR]
 
 
-def simulated_gaia(n_rows: int = 5000) -> dict[str, np.ndarray]:
+def simulated_gaia() -> dict[str, np.ndarray]:
     """Distances and speeds that owe nothing to the term's own assumptions, with the errors of G = 20."""
-    rng, error = np.random.default_rng(0), 0.5
+    rng, error, n_rows = np.random.default_rng(0), 0.5, 5000
     kinds = {
         "quasars": (np.inf, 0),
         "white dwarfs": (0.3, 35),
@@ -77,7 +77,7 @@ def polar_gaia() -> dict[str, np.ndarray]:
     gaia, wise = (read_table(DATA / "fields" / f"pole_{name}.parquet") for name in ("gaia", "catwise"))
     east, north, error = (1000 * floats(gaia, name) for name in ("pmra", "pmdec", "pm_err"))
     ratio = _quasar_against_star({"pmra": east, "pmdec": north, "pmra_err": error, "pmdec_err": error})
-    pairs = match(*(floats(each, name) for each in (gaia, wise) for name in ("ra", "dec")), 1.0, "best")
+    pairs = match(*ra_dec(gaia), *ra_dec(wise), 1.0, "best")
     colour = (floats(wise, "w1mag") - floats(wise, "w2mag"))[pairs.right]
     sure = (floats(wise, "w2snr")[pairs.right] > 15) & ~np.isnan(east[pairs.left])
     return {

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,25 +18,22 @@ from vo_qsel.models.sky_features import read_magnitudes
 from vo_qsel.models.sky_model import corrected_optical
 from vo_qsel.tables.arrays import floats
 
-_MAGNITUDE, _LOST = 1, 7  # among the covariates
+_MAGNITUDE, _LOST = 1, 7
+"""Places among the `covariates`. The light lost is the last, so `_LOST` also counts all the others."""
 _RADIO_STAR_SHARE = 3e-4
 """About three times the chance of an unrelated FIRST source within 2″. Stars with spectra show 1%, but
 only because radio sources were targeted."""
 
 
-class Optical(NamedTuple):
-    z_mag: NDArray
-    inputs: NDArray
-
-
-def _optical(sources: pa.Table) -> Optical:
+def _optical(sources: pa.Table) -> tuple[NDArray, NDArray]:
+    """The z magnitudes and the covariates."""
     found = corrected_optical(sources)
     mag = read_magnitudes(found.mag.T).mag
-    return Optical(mag[4], covariates(mag, light_lost_mag(sources, found.is_psf, extendedness(sources))))
+    return mag[4], covariates(mag, light_lost_mag(sources, found.is_psf, extendedness(sources)))
 
 
-def _logistic(sources: pa.Table, happened: NDArray, n_inputs: int = _LOST) -> NDArray:
-    fit = LogisticRegression(C=3, max_iter=500).fit(_optical(sources).inputs[1:n_inputs].T, happened)
+def _fit_logistic(sources: pa.Table, happened: NDArray, n_inputs: int = _LOST) -> NDArray:
+    fit = LogisticRegression(C=3, max_iter=500).fit(_optical(sources)[1][1:n_inputs].T, happened)
     return np.pad(np.r_[fit.intercept_, fit.coef_[0]], (0, _LOST + 1 - n_inputs))
 
 
@@ -45,7 +41,7 @@ def _chance(coefficients: list[NDArray], least: list[float], most: list[float]) 
     return {"coefficients": np.round(np.array(coefficients, float), 4).tolist(), "least": least, "most": most}
 
 
-def _colours(
+def _fit_colours(
     survey: str, samples: list[tuple[pa.Table, float]], n_inputs: int = _LOST
 ) -> tuple[NDArray, NDArray]:
     """Ridge regression with Student's t residuals, by reweighted least squares, on weighted samples."""
@@ -75,21 +71,21 @@ def fit_evidence(rows: Labelled, folder: Path, field_half: str | None = None) ->
     def has(table: pa.Table, name: str) -> NDArray:
         return ~np.isnan(floats(table, name))
 
-    # That file has few distant quasars. They are as red as nearby ones in their hosts, but are points.
+    # sdss_dered has few distant quasars. They are as red as nearby ones in their hosts, but are points.
     distant = rows[(rows.redshift > 3) & (rows.label == QSO)].of("dr5_quasars").sources()
     typed = [sources("sdss_dered", label) for label in (QSO, STAR, GALAXY)]
     typed[QSO] = pa.concat_tables([typed[QSO], distant], promote_options="default")
-    extended = [_logistic(each, extendedness(each) == 1) for each in typed]
+    extended = [_fit_logistic(each, extendedness(each) == 1) for each in typed]
 
     field = field_with_twomass(field_half)
     stars, galaxies = (field.filter(extendedness(field) == value) for value in (0, 1))
     searched = sources("dr5_quasars", QSO, "twomass_searched")
     in_twomass = [
-        _logistic(each, has(each, "j_mag") | has(each, "j_limit"), n_inputs)
+        _fit_logistic(each, has(each, "j_mag") | has(each, "j_limit"), n_inputs)
         for each, n_inputs in ((searched, _LOST), (stars, _LOST), (galaxies, _MAGNITUDE + 1))
     ]
     twomass = [
-        _colours("twomass", samples)
+        _fit_colours("twomass", samples)
         for samples in (
             [(searched, 1), (sources("sdss_2mass_wise", QSO), 0.3)],
             [(stars, 1), (sources("sdss_2mass_wise", STAR), 1)],
@@ -102,7 +98,7 @@ def fit_evidence(rows: Labelled, folder: Path, field_half: str | None = None) ->
 
     # X-ray quasars are nearer than most, and count for less.
     wise = [
-        _colours(
+        _fit_colours(
             "wise",
             [(sources("sdss_wise_first", label), 1), (sources("sdss_2mass_wise", label), weight)],
             _LOST + (label == GALAXY),
@@ -111,7 +107,7 @@ def fit_evidence(rows: Labelled, folder: Path, field_half: str | None = None) ->
     ]
 
     radio = [sources("dr5_quasars", QSO, "first_covered"), sources("sdss_wise_first", GALAXY)]
-    in_first = [_logistic(each, has(each, "first_peak"), _MAGNITUDE + 1) for each in radio]
+    in_first = [_fit_logistic(each, has(each, "first_peak"), _MAGNITUDE + 1) for each in radio]
     slopes = [
         round(1 / np.nanmean(np.log(np.maximum(floats(each, "first_peak") / FIRST_LIMIT_MJY, 1))), 3)
         for each in radio

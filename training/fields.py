@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from training.labelled import DATA
 from vo_qsel.archives.recognise import recognise
-from vo_qsel.archives.surveys import load_surveys
+from vo_qsel.archives.surveys import survey_named
 from vo_qsel.models.sky_model import TYPICAL_EXTINCTION
 from vo_qsel.sky.matching import match
 from vo_qsel.sky.repeats import group_labels
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.reading import read_table
 
 FIELD_FILES = {survey: DATA / "fields" / f"field0830_{survey}.vot" for survey in ("sdss", "2mass")}
@@ -27,7 +27,7 @@ def in_half(sources: pa.Table, half: str | None) -> NDArray[np.bool_]:
 
 
 @cache
-def field_detections(half: str | None = None) -> pa.Table:
+def field_detections(half: str | None) -> pa.Table:
     """Every SDSS detection, repeats included."""
     sources = recognise(read_table(FIELD_FILES["sdss"])).sources
     return sources.filter(in_half(sources, half))
@@ -40,13 +40,13 @@ def bright_point_sources() -> NDArray[np.float32]:
     return (mag - mag[3] + 16 - TYPICAL_EXTINCTION[:, None]).astype(np.float32)
 
 
-def field_with_twomass(half: str | None = None) -> pa.Table:
+def field_with_twomass(half: str | None) -> pa.Table:
     """One detection of each object, with the 2MASS magnitudes of its counterpart and `twomass_status`."""
     sdss = field_detections(half)
-    _, first = np.unique(group_labels(floats(sdss, "ra"), floats(sdss, "dec"), 1.0), return_index=True)
+    _, first = np.unique(group_labels(*ra_dec(sdss), 1.0), return_index=True)
     sdss = sdss.take(first)
-    twomass = recognise(read_table(FIELD_FILES["2mass"]), survey=load_surveys()["2mass"]).sources
-    pairs = match(*(floats(each, name) for each in (sdss, twomass) for name in ("ra", "dec")), 1.5, "best")
+    twomass = recognise(read_table(FIELD_FILES["2mass"]), survey=survey_named("2mass")).sources
+    pairs = match(*ra_dec(sdss), *ra_dec(twomass), 1.5, "best")
     index = np.full(len(sdss), -1)
     index[pairs.left] = pairs.right
     for name in twomass.schema.names:

@@ -1,7 +1,5 @@
 """Bin the scores of held-out quasars, from which a run's completeness is read."""
 
-from pathlib import Path
-
 import numpy as np
 
 from training.figures import as_points, ugriz_only
@@ -30,7 +28,7 @@ def scored_quasars(model: SkyModel, rows: Labelled) -> tuple[np.ndarray, np.ndar
 def bin_known_quasars(model: SkyModel, held_out: Labelled) -> None:
     points, flagged = scored_quasars(model, held_out)
     np.savez_compressed(
-        Path(model.folder) / "known_quasars.npz",
+        model.folder / "known_quasars.npz",
         unflagged=np.histogramdd(points[~flagged], (Z_EDGES, I_EDGES, P_EDGES))[0].astype(np.int32),
         total=np.histogramdd(points[:, :2], (Z_EDGES, I_EDGES))[0].astype(np.int32),
     )

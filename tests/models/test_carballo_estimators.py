@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.models.samples import two_clouds
 from vo_qsel.models.estimators import NetworkClassifier, ObliqueTreesClassifier
-from vo_qsel.models.levenberg import fit_network, forward, jacobian
+from vo_qsel.models.levenberg import Rows, fit_starts, forward, jacobian
 from vo_qsel.models.perceptrons import choose_fit, n_weights, splittings
 
 
@@ -30,14 +30,16 @@ def test_the_networks_have_the_papers_8_and_19_weights():
 def test_the_jacobian_agrees_with_finite_differences(n_hidden):
     inputs = as_inputs(two_clouds(50, 7)[0])
     weights = np.random.default_rng(0).normal(size=n_weights(7, n_hidden))
-    outputs, layer = forward(weights, inputs, n_hidden)
-    np.testing.assert_allclose(outputs, plain_network(weights, inputs, n_hidden), atol=1e-12)
+    rows, derivatives = Rows.of(inputs, np.zeros(50), n_hidden), np.empty((len(weights), 50))
+    forward(weights, n_hidden, rows)
+    jacobian(weights, n_hidden, rows, np.empty(50), derivatives)
+    np.testing.assert_allclose(rows.outputs, plain_network(weights, inputs, n_hidden), atol=1e-12)
     differences = [
         (plain_network(weights + step, inputs, n_hidden) - plain_network(weights - step, inputs, n_hidden))
         / 2e-6
         for step in np.eye(len(weights)) * 1e-6
     ]
-    np.testing.assert_allclose(jacobian(weights, inputs, n_hidden, outputs, layer), differences, atol=1e-8)
+    np.testing.assert_allclose(derivatives, differences, atol=1e-8)
 
 
 @pytest.mark.parametrize("n_hidden", [0, 2])
@@ -47,7 +49,8 @@ def test_the_minimum_is_scipys(n_hidden):
     truth[-3:-1] = 3, -3
     targets = (rng.random(2000) < plain_network(truth, inputs, n_hidden)).astype(float)
     start = truth + rng.normal(0, 0.3, len(truth))
-    weights, mse, *_ = fit_network(start, n_hidden, inputs, targets, inputs, targets, 500, 500)
+    sets = [Rows.of(inputs, targets, n_hidden) for _ in range(2)]
+    (weights,), (mse,), *_ = fit_starts(start[None], n_hidden, *sets, 500, 500)
     theirs = least_squares(
         lambda trial: plain_network(trial, inputs, n_hidden) - targets,
         start,
@@ -61,12 +64,12 @@ def test_the_minimum_is_scipys(n_hidden):
 
 def test_validation_stops_a_fit_and_gives_the_best_weights_so_far():
     X, y = two_clouds(90, 7, gap=1)
-    sets = as_inputs(X[:60]), y[:60].astype(float), as_inputs(X[60:]), y[60:].astype(float)
-    start = np.random.default_rng(0).uniform(-1, 1, 19)
-    weights, _, mse_valid, n_iter, stopped = fit_network(start, 2, *sets, 20, 100)
+    sets = [Rows.of(as_inputs(X[part]), y[part].astype(float), 2) for part in (slice(60), slice(60, None))]
+    start = np.random.default_rng(0).uniform(-1, 1, (1, 19))
+    (weights,), _, (mse_valid,), (n_iter,), (stopped,) = fit_starts(start, 2, *sets, 20, 100)
     assert stopped
-    assert mse_valid == pytest.approx(((plain_network(weights, sets[2], 2) - sets[3]) ** 2).mean())
-    assert [fit_network(start, 2, *sets, 20, n_iter + more)[4] for more in (19, 20)] == [False, True]
+    assert mse_valid == pytest.approx(((plain_network(weights, sets[1].inputs, 2) - y[60:]) ** 2).mean())
+    assert [fit_starts(start, 2, *sets, 20, n_iter + more)[4][0] for more in (19, 20)] == [False, True]
 
 
 @pytest.mark.parametrize("n_hidden", [0, 2])
@@ -90,8 +93,8 @@ def test_400_fits_in_stratified_folds_give_a_mean_and_sigma():
     assert network.search_.fits.mse_train.shape == (4, 10, 10)
     assert all(np.ptp(np.bincount(network.search_.folds[classes == kind])) <= 1 for kind in set(classes))
     rng = np.random.default_rng(0)
-    splitting = next(splittings(X, y == 1, classes, network.search_.folds, 1, (1, 19), rng))
-    assert (len(splitting.targets), len(splitting.valid_targets)) == (200, 100)
+    splitting = next(splittings(X, y == 1, classes, network.search_.folds, 1, 1, 2, rng))
+    assert (len(splitting.training.targets), len(splitting.valid.targets)) == (200, 100)
     scaled = network.fitted_.scale.with_ones(X)[:, :-1]
     np.testing.assert_allclose([scaled.min(axis=0), scaled.max(axis=0)], [[-1] * 7, [1] * 7])
     each = np.array([plain_network(weights, as_inputs(scaled), 2) for weights in network.fitted_.weights])

@@ -9,9 +9,10 @@ from sklearn.svm import SVC
 from tests.models.samples import two_clouds
 from vo_qsel.models import svm_fitting
 from vo_qsel.models.estimators import KdTreeClassifier, SvmClassifier
-from vo_qsel.models.fitting import make_sample
+from vo_qsel.models.kd_tree import KdTree
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.metrics import binned_share
+from vo_qsel.models.samples import make_sample
 from vo_qsel.models.svm import rbf_sums
 from vo_qsel.models.svm_fitting import SCREEN_FROM_ROWS
 
@@ -33,6 +34,16 @@ def test_votes_are_those_of_a_full_search(n_rows, n_inputs, n_neighbors, with_ti
     expected = [y[np.lexsort((y[:n_rows], row))[:n_neighbors]].mean() for row in distances]
     tree = KdTreeClassifier(n_neighbors).fit(X[:n_rows], y[:n_rows])
     np.testing.assert_allclose(tree.predict_proba(X[n_rows:])[:, 1], expected)
+
+
+def test_a_tree_that_was_saved_finds_the_same_rows_unfamiliar():
+    X, y = two_clouds(9000, 5)
+    tree = KdTreeClassifier().fit(X.round(2), y).fitted_
+    reopened = KdTree.from_arrays(tree.to_arrays(), {"n_neighbors": 11})
+    far_off = np.random.default_rng(0).normal(0, 3, (20_000, 5))
+    unfamiliar = tree.assess(far_off)["unfamiliar"]
+    assert 0.1 < unfamiliar.mean() < 0.9
+    np.testing.assert_array_equal(reopened.assess(far_off)["unfamiliar"], unfamiliar)
 
 
 def test_votes_equal_scikit_learns_on_sdss(sdss):

@@ -122,7 +122,7 @@ def test_inputs_are_computed_and_dereddened():
     np.testing.assert_allclose(input_values(inputs, sources), [[1, 0.9, 2, 1.5], [np.nan] * 4], atol=1e-5)
 
 
-@pytest.mark.parametrize("wanted", ["psf-colurs", "spec_z", "p_qso", "g*r", ",", "log(u-g)"])
+@pytest.mark.parametrize("wanted", ["psf-colurs", "spec_z", "p_qso", "g*r", "-r", ",", "log(u-g)"])
 def test_what_is_no_input_is_refused(wanted):
     with pytest.raises(InputError, match=r"is not an input.*Give a pattern"):
         resolve_inputs(wanted)

@@ -39,8 +39,8 @@ def test_the_normalised_error_is_0_for_the_truth_and_1_for_the_class_mix():
 def test_efficiency_at_a_completeness_shares_out_tied_rows():
     truth = np.array([1, 1, 0, 1, 1, 0, 0, 0], bool)
     p_qso = np.array([0.9, 0.8, 0.7, 0.5, 0.5, 0.5, 0.5, 0.1])
-    found = metrics.efficiency_at(truth, p_qso, (0.5, 0.75, 1.0))
-    assert [each.value for each in found] == pytest.approx([1, 3 / 5, 4 / 7])
+    found = metrics.efficiency_at(truth, p_qso)
+    assert [each.value for each in found] == pytest.approx([2.8 / 4.6, 3.2 / 5.4, 3.6 / 6.2])
 
 
 def test_overlap_counts_the_rows_that_both_get_wrong():

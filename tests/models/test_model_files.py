@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from tests.models.samples import labelled_table, run
-from vo_qsel.errors import ModelError, NotFoundError
+from vo_qsel.errors import InputError, ModelError, NotFoundError
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.registry import load_model, stored_names, stored_path
 from vo_qsel.models.training import train
@@ -133,7 +133,7 @@ def test_a_missing_model_names_the_remedy(tmp_path):
         load_model("nope")
     with pytest.raises(NotFoundError, match="no model file"):
         load_model(tmp_path / "gone.qsel")
-    with pytest.raises(NotFoundError, match="no folder"):
+    with pytest.raises(InputError, match="no folder"):
         kept().save(tmp_path / "gone" / "m.qsel")
 
 

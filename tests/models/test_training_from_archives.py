@@ -60,6 +60,11 @@ def test_training_reports_progress(archives):
     assert {"Fetching SDSS spectra", "Training on every row"} <= steps
 
 
+def test_a_class_to_train_against_may_be_spelt_as_in_a_table(archives):
+    run("train", "--method", "knn", "--against", "stars")
+    assert set(load_model("knn").record.class_counts) == {"QSO", "STAR"}
+
+
 def test_counterparts_are_fetched_as_the_pattern_needs(archives):
     run("train", "--method", "knn", "--inputs", "dered-colours+jhk")
     model = load_model("knn")

@@ -10,11 +10,11 @@ from vo_qsel.archives.spectra import fetch_spectra
 from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import InputError
 from vo_qsel.models.inputs import absent_columns, columns_of, resolve_inputs, surveys_of
-from vo_qsel.models.labels import QUASAR, STAR, Labelled, with_spectra
+from vo_qsel.models.labels import QUASAR, STAR, Labelled, spelt_label, with_spectra
 from vo_qsel.progress import Progress
 from vo_qsel.sky.matching import match
 from vo_qsel.sky.regions import Patches
-from vo_qsel.tables.arrays import floats, side_by_side
+from vo_qsel.tables.arrays import ra_dec, side_by_side
 from vo_qsel.tables.declared import declared_table
 
 OPTICAL_ROWS, RADIO_ROWS = 40_000, 5_000
@@ -37,7 +37,7 @@ def fetch_labelled(
     catalogs = {survey_named(survey).name: location for survey, location in catalogs.items()}
     surveys = surveys_of(names)
     is_radio = "first" in surveys
-    others = [name.upper() for name in against] or [STAR, *["GALAXY"] * is_radio]
+    others = [spelt_label(name) for name in against] or ([STAR, "GALAXY"] if is_radio else [STAR])
     sources = fetch_spectra(
         n_rows or (RADIO_ROWS if is_radio else OPTICAL_ROWS),
         [QUASAR, *others],
@@ -57,9 +57,9 @@ def fetch_paper_sample(
     n_rows: int | None,
     catalogs: Mapping[str, str],
     progress: Progress,
-    label: str | None = None,
-    quasar_labels: Sequence[str] = (),
-    columns: Mapping[str, str] = {},
+    label: str | None,
+    quasar_labels: Sequence[str],
+    columns: Mapping[str, str],
 ) -> Labelled:
     """The nearest that the archives have to a paper's sample. For Carballo et al. it is FBQS itself."""
     if paper == "gao2008":
@@ -81,13 +81,12 @@ def fetch_paper_sample(
 def _counterparts(sources: pa.Table, name: str, location: str | None, progress: Progress) -> pa.Table:
     """For each source, the columns of the survey's nearest source, or nulls."""
     survey = survey_named(name)
-    ra, dec = floats(sources, "ra"), floats(sources, "dec")
+    ra, dec = ra_dec(sources)
     radius_arcsec = survey.match_radius_arcsec
     near = open_catalog(survey, location).fetch(Patches(ra, dec, radius_arcsec / 3600), progress=progress)
-    pairs = match(ra, dec, floats(near, "ra"), floats(near, "dec"), radius_arcsec, "best1")
-    found = near.select([field.name for field in survey.payload if field.name in near.schema.names]).take(
-        pairs.right
-    )
+    pairs = match(ra, dec, *ra_dec(near), radius_arcsec, "best1")
+    payload = [field.name for field in survey.payload if field.name in near.schema.names]
+    found = near.select(payload).take(pairs.right)
     separations = declared_table({f"{survey.prefix}_sep": pairs.sep_arcsec})
     pair_of_row = np.full(len(sources), -1)
     pair_of_row[pairs.left] = np.arange(len(pairs.left))

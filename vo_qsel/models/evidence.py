@@ -19,7 +19,7 @@ from vo_qsel.models.evidence_infrared import (
     InfraredColours,
     read_infrared,
 )
-from vo_qsel.models.network import Floats, ordered_sum, softmax
+from vo_qsel.models.network import Singles, ordered_sum, softmax
 from vo_qsel.models.sky_features import POSSIBLE_MAG
 from vo_qsel.tables.arrays import floats
 
@@ -40,7 +40,7 @@ _POINT_SOURCE_LISTS = 0.75
 """The assumed chance that PSF magnitudes with no morphology come from a list of point sources only."""
 
 
-def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Floats) -> Floats:
+def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Singles) -> Singles:
     """How much brighter than its magnitudes a source is if it is a galaxy: a PSF takes in only the core."""
 
     def i_mag(kind: str) -> NDArray[np.floating]:
@@ -51,7 +51,7 @@ def light_lost_mag(sources: pa.Table, is_psf: NDArray[np.bool_], extended: Float
     return lost * (is_psf & (extended != 0))
 
 
-def covariates(mag: Floats, lost_mag: Floats) -> Floats:
+def covariates(mag: Singles, lost_mag: Singles) -> Singles:
     """What each term's linear model reads, held to the ranges in which it was fitted."""
     u, g, r, i, z = mag
     return np.stack([
@@ -60,7 +60,7 @@ def covariates(mag: Floats, lost_mag: Floats) -> Floats:
     ])  # fmt: skip
 
 
-def linear(coefficients: NDArray[np.floating], inputs: Floats) -> NDArray[np.floating]:
+def linear(coefficients: NDArray[np.floating], inputs: Singles) -> NDArray[np.floating]:
     """``coefficients @ inputs``, summed in an order that does not depend on the number of rows."""
     return ordered_sum(coefficients.T[:, :, None] * inputs[:, None, :])
 
@@ -68,11 +68,11 @@ def linear(coefficients: NDArray[np.floating], inputs: Floats) -> NDArray[np.flo
 class Chance(NamedTuple):
     """A logistic model, for each class, of being resolved or detected. It is never certain either way."""
 
-    coefficients: Floats
-    least: Floats
-    most: Floats
+    coefficients: Singles
+    least: Singles
+    most: Singles
 
-    def __call__(self, inputs: Floats) -> NDArray[np.floating]:
+    def __call__(self, inputs: Singles) -> NDArray[np.floating]:
         logistic = 0.5 + 0.5 * np.tanh(0.5 * linear(self.coefficients, inputs))
         return self.least[:, None] + (self.most - self.least)[:, None] * logistic
 
@@ -94,15 +94,15 @@ class Evidence:
         """Of each class's counts above `FIRST_LIMIT_MJY`: N(> S) goes as S to minus this power."""
 
     def with_morphology(
-        self, ln_p: Floats, extended: Floats, is_psf: NDArray[np.bool_], inputs: Floats
-    ) -> Floats:
+        self, ln_p: Singles, extended: Singles, is_psf: NDArray[np.bool_], inputs: Singles
+    ) -> Singles:
         resolved = self.chance["extended"](inputs)
         left_out = np.where(extended == 0, 1, np.float32(_POINT_SOURCE_LISTS) * is_psf)
         return ln_p + np.log(np.where(extended == 1, resolved, 1 - left_out * resolved))
 
     def with_survey(
-        self, survey: str, ln_p: Floats, sources: pa.Table, z_mag: Floats, inputs: Floats
-    ) -> tuple[Floats, NDArray[np.bool_]]:
+        self, survey: str, ln_p: Singles, sources: pa.Table, z_mag: Singles, inputs: Singles
+    ) -> tuple[Singles, NDArray[np.bool_]]:
         """Also says for which rows the survey had anything to say."""
         matched, not_detected = _status(survey, sources)
         rows = np.flatnonzero(matched)
@@ -125,7 +125,7 @@ class Evidence:
         return updated, spoke
 
     def _ln_measured(
-        self, survey: str, sources: pa.Table, rows: NDArray[np.intp], z_mag: Floats, inputs: Floats
+        self, survey: str, sources: pa.Table, rows: NDArray[np.intp], z_mag: Singles, inputs: Singles
     ) -> NDArray[np.floating]:
         if survey == "gaia":
             return ln_astrometry(sources, rows)

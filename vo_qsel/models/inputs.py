@@ -36,6 +36,9 @@ PATTERNS = {
     "fbqs": ("apm_e", "apm_colour", *_RADIO, "apm_psf_e", "apm_psf_o"),
     "sdss-first": ("r", "g-r", *_RADIO, "psf_r-model_r", "psf_g-model_g"),
 }
+_PREFIXED = {
+    f"{prefix}-{name}": (kind, inputs) for prefix, kind in KINDS.items() for name, inputs in PATTERNS.items()
+}
 GAO_PATTERNS = tuple(
     f"{kind}-{name}{extra}" for kind in ("psf", "model", "dered") for extra in _INFRARED for name in _OPTICAL
 )
@@ -76,8 +79,7 @@ def _usable_columns() -> list[str]:
 
 
 def _unknown(name: str) -> InputError:
-    patterns = [*PATTERNS, *(f"{kind}-{pattern}" for kind in KINDS for pattern in PATTERNS)]
-    close = get_close_matches(name, [*patterns, *_usable_columns()], n=4)
+    close = get_close_matches(name, [*PATTERNS, *_PREFIXED, *_usable_columns()], n=4)
     return InputError(
         f"{name!r} is not an input. {'Nearest: ' + ', '.join(close) + '. ' if close else ''}"
         f"Give a pattern ({', '.join(PATTERNS)}), with {', '.join(f'{kind}-' for kind in KINDS)} in front "
@@ -90,9 +92,7 @@ def resolve_inputs(wanted: str | Sequence[str], sources: pa.Table | None = None)
     text = (wanted if isinstance(wanted, str) else ",".join(wanted)).lower().replace("color", "colour")
     inputs: list[str] = []
     for item in filter(None, text.replace(" ", "").replace("−", "-").split(",")):
-        prefix = next((kind for kind in KINDS if item.removeprefix(f"{kind}-") in PATTERNS), "")
-        kind = KINDS[prefix] if item.startswith(f"{prefix}-") else _fullest_kind(sources)
-        names = PATTERNS.get(item.removeprefix(f"{prefix}-"), (item,))
+        kind, names = _PREFIXED.get(item) or (_fullest_kind(sources), PATTERNS.get(item, (item,)))
         spelt = [re.sub(rf"\b([{BANDS}])\b", rf"{kind}_\1", name) for name in names]
         try:
             columns_of(spelt)
@@ -160,8 +160,8 @@ def _measured(sources: pa.Table, kind: str) -> Optical:
     return optical(sources, "psf" if "psf" in kind else "model", kind.startswith("dered"))
 
 
-def reads_noise(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.bool_]:
-    """The rows in which an SDSS magnitude among these inputs has a value, but one that measures nothing."""
+def has_unusable_band(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.bool_]:
+    """The rows in which an SDSS magnitude among these inputs is given, but is mere noise or impossible."""
     used = [found.groups() for found in map(_MAGNITUDE.fullmatch, columns_of(inputs)) if found]
     noisy = np.zeros(len(sources), bool)
     for kind in {kind for kind, _ in used}:
@@ -190,10 +190,10 @@ def input_values(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.float64
         with np.errstate(divide="ignore", invalid="ignore"):
             if logged:
                 values[:, number] = np.log10(column(logged))
-            elif operator:
-                values[:, number] = (np.subtract if operator == "-" else np.divide)(
-                    column(left), column(right)
-                )
+            elif operator == "-":
+                values[:, number] = column(left) - column(right)
+            elif operator == "/":
+                values[:, number] = column(left) / column(right)
             else:
                 values[:, number] = column(left)
     values[np.isinf(values)] = np.nan
@@ -202,5 +202,5 @@ def input_values(inputs: Sequence[str], sources: pa.Table) -> NDArray[np.float64
 
 def in_words(inputs: Sequence[str]) -> str:
     """The name of the pattern that these inputs make, or else the list of them."""
-    names = ("fbqs", *(f"{kind}-{name}" for kind in KINDS for name in PATTERNS))
+    names = ("fbqs", *_PREFIXED)
     return next((name for name in names if resolve_inputs(name) == tuple(inputs)), ", ".join(inputs))

@@ -24,10 +24,12 @@ class KdTree:
     def __init__(self, rows: Floats, is_quasar: NDArray[np.bool_], n_neighbors: int) -> None:
         if n_neighbors > len(rows):
             raise ValueError(f"n_neighbors is {n_neighbors}, but there are only {len(rows)} training rows.")
+        # Kept in the order given, so that a model file rebuilds this very tree, with the same reach.
+        self.rows, self.is_quasar = rows.copy(), is_quasar
         order = _tree_order(rows, np.arange(len(rows)))
-        self.rows, self.is_quasar = rows[order], is_quasar[order]
+        rows, is_quasar = rows[order], is_quasar[order]
         self.n_neighbors, self.n_features_in_ = n_neighbors, rows.shape[1]
-        lows, highs = [self.rows], [self.rows]
+        lows, highs = [rows], [rows]
         while len(lows) == 1 or len(lows[0]) > FAN:
             starts = np.arange(0, len(lows[0]), FAN)
             lows.insert(0, np.minimum.reduceat(lows[0], starts))
@@ -37,12 +39,13 @@ class KdTree:
             aligned(np.concatenate(low_blocks)),
             aligned(np.concatenate([_blocks(level, FAR) for level in highs[:-1]])),
             np.cumsum([0, *map(len, low_blocks)]),
-            aligned(_blocks(self.rows, FAR)),
-            _blocks(self.is_quasar[:, None].astype(np.uint8), 0).reshape(-1, FAN),
+            aligned(_blocks(rows, FAR)),
+            _blocks(is_quasar[:, None].astype(np.uint8), 0).reshape(-1, FAN),
         )
-        sample = self.rows[:: len(rows) // 2000 + 1].copy()
+        sample = rows[:: len(rows) // 2000 + 1].copy()
         _, radii = self._search(sample, min(len(rows), n_neighbors + 10))
         self._reach = 2 * float(np.quantile(radii, 0.99))
+        """A row whose last neighbour is further off than this is unlike the training rows."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, settings: Settings) -> "KdTree":

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vo_qsel.sky.sphere import Mask
+
 Floats = NDArray[np.floating]
-Flags = NDArray[np.bool_]
 
 METRICS = {
     "accuracy": "Accuracy",
@@ -44,7 +45,7 @@ def _ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
     return np.divide(top, np.where(np.asarray(bottom) > 0, bottom, np.nan))
 
 
-def confusion(is_quasar: Flags, p_qso: Floats, threshold: float = 0.5) -> NDArray[np.intp]:
+def confusion(is_quasar: Mask, p_qso: Floats, threshold: float = 0.5) -> NDArray[np.intp]:
     """The counts TN, FP, FN, TP."""
     return np.bincount(2 * is_quasar + (p_qso >= threshold), minlength=4)
 
@@ -70,7 +71,7 @@ def _spread(values: ArrayLike) -> float:
     return float(defined.std(ddof=1)) if len(defined) > 1 else np.nan
 
 
-def measure(is_quasar: Flags, p_qso: Floats, threshold: float = 0.5) -> dict[str, Measured]:
+def measure(is_quasar: Mask, p_qso: Floats, threshold: float = 0.5) -> dict[str, Measured]:
     """The seven metrics, with errors from resampling the rows."""
     counts = confusion(is_quasar, p_qso, threshold)
     resampled = seven_metrics(np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), 2000))
@@ -80,7 +81,7 @@ def measure(is_quasar: Flags, p_qso: Floats, threshold: float = 0.5) -> dict[str
     }
 
 
-def measure_folds(is_quasar: Flags, p_qso: Floats, folds: NDArray[np.intp]) -> dict[str, Measured]:
+def measure_folds(is_quasar: Mask, p_qso: Floats, folds: NDArray[np.intp]) -> dict[str, Measured]:
     """The mean and standard deviation of each metric over the folds, as in Table 8 of Gao et al."""
     counts = np.array(
         [confusion(is_quasar[folds == fold], p_qso[folds == fold]) for fold in np.unique(folds)]
@@ -88,7 +89,7 @@ def measure_folds(is_quasar: Flags, p_qso: Floats, folds: NDArray[np.intp]) -> d
     return {name: Measured(float(each.mean()), _spread(each)) for name, each in seven_metrics(counts).items()}
 
 
-def normalised_error(is_quasar: Flags, p_qso: Floats) -> float:
+def normalised_error(is_quasar: Mask, p_qso: Floats) -> float:
     """Equation 6 of Carballo et al.: 0 for a perfect model, 1 for one that only knows the class mix."""
     return float(_ratio(((p_qso - is_quasar) ** 2).mean(), is_quasar.var()))
 
@@ -99,10 +100,8 @@ def share(hits: ArrayLike, trials: ArrayLike) -> tuple[Floats, Floats]:
     return _ratio(hits, trials), np.sqrt(_ratio(eased * (1 - eased), trials))
 
 
-def efficiency_at(
-    is_quasar: Flags, p_qso: Floats, levels: tuple[float, ...] = COMPLETENESS_LEVELS
-) -> list[Measured]:
-    """The share of quasars in the selection that holds each given share of all the quasars.
+def efficiency_at(is_quasar: Mask, p_qso: Floats) -> list[Measured]:
+    """The share of quasars in the selection that reaches each of `COMPLETENESS_LEVELS`.
 
     Rows of equal ``p_qso`` enter together, in proportion, so the order of the rows does not matter.
     """
@@ -115,7 +114,7 @@ def efficiency_at(
 
     def efficiencies(drawn: NDArray[np.integer]) -> Floats:
         others, quasars = np.append(0, drawn[0::2].cumsum()), np.append(0, drawn[1::2].cumsum())
-        wanted = np.array(levels) * quasars[-1]
+        wanted = np.array(COMPLETENESS_LEVELS) * quasars[-1]
         last = np.maximum(np.searchsorted(quasars, wanted), 1)
         part = _ratio(wanted - quasars[last - 1], quasars[last] - quasars[last - 1])
         return _ratio(wanted, wanted + others[last - 1] + part * (others[last] - others[last - 1]))
@@ -127,14 +126,14 @@ def efficiency_at(
     ]
 
 
-def selection_curve(is_quasar: Flags, p_qso: Floats) -> tuple[tuple[Floats, Floats], tuple[Floats, Floats]]:
+def selection_curve(is_quasar: Mask, p_qso: Floats) -> tuple[tuple[Floats, Floats], tuple[Floats, Floats]]:
     """Completeness and efficiency, with errors, at thresholds of 0, 0.05, ... 0.95."""
     counts = np.array([confusion(is_quasar, p_qso, threshold) for threshold in np.arange(20) / 20])
     _, fp, fn, tp = counts.T
     return share(tp, tp + fn), share(tp, tp + fp)
 
 
-def binned_share(values: Floats, hits: Flags, edges: Floats) -> tuple[Floats, Floats, Floats]:
+def binned_share(values: Floats, hits: Mask, edges: Floats) -> tuple[Floats, Floats, Floats]:
     """In each bin of ``values``: their mean, the share of rows that are hits, and its error."""
     known = np.isfinite(values)
     trials, sums, found = (
@@ -145,7 +144,7 @@ def binned_share(values: Floats, hits: Flags, edges: Floats) -> tuple[Floats, Fl
 
 
 def error_overlap(
-    is_quasar: Flags, one: Floats, other: Floats, threshold: float = 0.5
+    is_quasar: Mask, one: Floats, other: Floats, threshold: float = 0.5
 ) -> tuple[int, int, int]:
     """How many rows the first model gets wrong, the second, and both."""
     first, second = (one >= threshold) != is_quasar, (other >= threshold) != is_quasar

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, get_origin
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,7 @@ from vo_qsel.errors import LimitError, ModelError, NotFoundError, QselError
 from vo_qsel.models.fitted import checked
 from vo_qsel.models.methods import method_names, new_estimator, restored
 from vo_qsel.models.quasar_map import QuasarMap
+from vo_qsel.tables.writing import write_atomically
 
 FORMAT_NAME, FORMAT_VERSION = "vo-qsel model", 1
 MAX_UNPACKED_BYTES = 2 << 30
@@ -69,31 +69,22 @@ class Record:
 
 
 def write_model(
-    path: Path, record: Record, estimator: Any, seen: NDArray[np.uint64], quasar_map: QuasarMap | None
+    path: str | Path, record: Record, estimator: Any, seen: NDArray[np.uint64], quasar_map: QuasarMap | None
 ) -> None:
     """Write a file whole or not at all."""
-    members = {
-        _RECORD: json.dumps(
-            {"format": FORMAT_NAME, "version": FORMAT_VERSION, **asdict(record)}, indent=1
-        ).encode(),
-        _SEEN: _packed(seen),
-    }
+    stated = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **asdict(record)}
+    members = {_RECORD: json.dumps(stated, indent=1).encode(), _SEEN: _packed(seen)}
     if quasar_map:
         members[_QUASAR_MAP] = _packed(quasar_map.near)
     if hasattr(estimator, "to_arrays") and record.method in method_names():
         members |= {f"{_STATE}{name}.npy": _packed(array) for name, array in estimator.to_arrays().items()}
     else:
         members[_SKOPS] = _as_skops(estimator, record.method)
-    if not path.parent.is_dir():
-        raise NotFoundError(f"There is no folder {str(path.parent)!r} to write the model in.")
-    unfinished = path.with_name(f".{uuid4().hex}.part")
-    try:
-        with zipfile.ZipFile(unfinished, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, data in members.items():
-                archive.writestr(name, data)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    write_atomically([content.getvalue()], path)
 
 
 def _packed(array: NDArray[Any]) -> bytes:
@@ -124,7 +115,7 @@ def _as_skops(estimator: Any, method: str) -> bytes:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, Record]]:
-    """Open a file and read its record. Whatever then goes wrong is told as damage to the file."""
+    """Open a file and read its record. Any error in the ``with`` block is reported as damage to the file."""
     if not path.is_file():
         raise NotFoundError(
             f"There is no model file {str(path)!r}. `vo-qsel models` lists the stored models."

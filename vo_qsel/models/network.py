@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 from vo_qsel.kernels import kernel
 from vo_qsel.models.fitted import aligned
 
-Floats = NDArray[np.float32]
+Singles = NDArray[np.float32]
 
 _LANES = 128
 """Rows that go through the layers together: few enough to stay in cache."""
 
 
 class Layer(NamedTuple):
-    weights: Floats
+    weights: Singles
     """(inputs, outputs)."""
-    biases: Floats
+    biases: Singles
 
 
 class Network:
@@ -45,7 +45,7 @@ class Network:
             self._weights[depth, : len(biases), : len(weights)] = weights.T
             self._biases[depth, : len(biases)] = biases
 
-    def __call__(self, inputs: NDArray[np.floating]) -> Floats:
+    def __call__(self, inputs: NDArray[np.floating]) -> Singles:
         """Map (inputs, rows) to (outputs, rows)."""
         if len(inputs) != len(self.layers[0].weights):
             raise ValueError(f"the network takes {len(self.layers[0].weights)} inputs, not {len(inputs)}")
@@ -55,7 +55,7 @@ class Network:
         _forward(inputs, self._widths, self._weights, self._biases, x, y, outputs)
         return outputs
 
-    def to_arrays(self) -> dict[str, Floats]:
+    def to_arrays(self) -> dict[str, Singles]:
         return {
             f"{part}_{depth}": array
             for depth, layer in enumerate(self.layers)
@@ -63,12 +63,12 @@ class Network:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, Singles]) -> "Network":
         depths = takewhile(lambda depth: f"weights_{depth}" in arrays, count())
         return cls([Layer(arrays[f"weights_{depth}"], arrays[f"biases_{depth}"]) for depth in depths])
 
 
-def softmax(logits: Floats) -> Floats:
+def softmax(logits: Singles) -> Singles:
     """Probabilities over the first axis."""
     odds = logits - logits.max(axis=0)
     np.exp(odds, out=odds)
@@ -86,13 +86,13 @@ def ordered_sum(terms: NDArray[np.floating]) -> NDArray[np.floating]:
 
 @kernel(fastmath={"contract"})
 def _forward(
-    inputs: Floats,
+    inputs: Singles,
     widths: NDArray[np.int64],
-    weights: Floats,
-    biases: Floats,
-    x: Floats,
-    y: Floats,
-    outputs: Floats,
+    weights: Singles,
+    biases: Singles,
+    x: Singles,
+    y: Singles,
+    outputs: Singles,
 ) -> None:
     """``x`` and ``y`` are room for a layer's values: the lanes of one unit after another.
 
@@ -118,7 +118,7 @@ def _forward(
                 wanted[row] = lanes[row]
 
 
-def _dense(x: Floats, w: Floats, biases: Floats, n_in: int, n_out: int, y: Floats) -> None:
+def _dense(x: Singles, w: Singles, biases: Singles, n_in: int, n_out: int, y: Singles) -> None:
     for o in range(n_out):
         bias, lanes = biases[o], y[o * _LANES :]
         for row in range(_LANES):

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vo_qsel.models.network import Floats, Layer, Network
+from vo_qsel.models.network import Layer, Network, Singles
+
+_PEAK_RATE = 6e-3
+"""The learning rate rises to this in the first twentieth of a fit, and then falls evenly to zero."""
 
 
 class Examples(NamedTuple):
-    inputs: Floats
+    inputs: Singles
     """(rows, inputs)."""
-    targets: Floats
+    targets: Singles
     """(rows, classes): each row's weight, shared among the classes that it belongs to."""
 
 
@@ -24,7 +27,6 @@ def fit_network(
     *,
     epochs: int,
     batch_rows: int = 512,
-    peak_rate: float = 6e-3,
     decay: float = 0.02,
 ) -> Network:
     """Minimise the weighted cross-entropy. ``widths`` runs from the inputs to the classes."""
@@ -42,7 +44,7 @@ def fit_network(
             _backpropagate(layers, inputs[batch], targets[batch] / np.float32(batch_rows), slopes)
             step += 1
             done = (epoch + start / len(order)) / epochs
-            rate = peak_rate * min(0.02 + done / 0.05, (1 - done) / 0.95)
+            rate = _PEAK_RATE * min(0.02 + done / 0.05, (1 - done) / 0.95)
             momentum += 0.1 * (gradient - momentum)
             # The small constant keeps the values of an idle unit from becoming subnormal, which is slow.
             power += 0.01 * (gradient * gradient + 1e-16 - power)
@@ -51,7 +53,7 @@ def fit_network(
     return Network(layers)
 
 
-def _as_layers(values: Floats, widths: Sequence[int]) -> list[Layer]:
+def _as_layers(values: Singles, widths: Sequence[int]) -> list[Layer]:
     """Views of one flat array, so that the optimiser updates every layer in one operation."""
     layers, start = [], 0
     for n_in, n_out in pairwise(widths):
@@ -61,7 +63,7 @@ def _as_layers(values: Floats, widths: Sequence[int]) -> list[Layer]:
     return layers
 
 
-def _backpropagate(layers: list[Layer], inputs: Floats, targets: Floats, slopes: list[Layer]) -> None:
+def _backpropagate(layers: list[Layer], inputs: Singles, targets: Singles, slopes: list[Layer]) -> None:
     activations: list[NDArray[np.floating]] = [inputs]
     derivatives = []
     for weights, biases in layers[:-1]:

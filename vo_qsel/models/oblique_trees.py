@@ -10,8 +10,7 @@ from vo_qsel.kernels import kernel
 from vo_qsel.models.fitted import Arrays, Floats, Settings, UnitRange, checked
 from vo_qsel.models.folds import stratified_folds
 from vo_qsel.progress import Progress
-
-Flags = NDArray[np.bool_]
+from vo_qsel.sky.sphere import Mask
 
 SEARCH_ROWS = 1000
 """A node with more rows than this looks for its plane on a sample of them."""
@@ -60,7 +59,7 @@ class ObliqueTrees(NamedTuple):
 
 def grow_trees(
     rows: Floats,
-    is_quasar: Flags,
+    is_quasar: Mask,
     seed: int,
     progress: Progress,
     *,
@@ -81,7 +80,7 @@ def grow_trees(
 class _Grower:
     """Grows trees into one list of nodes: (plane, children or -1, vote), each after its children."""
 
-    def __init__(self, inputs: Floats, is_quasar: Flags, n_restarts: int, n_jumps: int, seed: int) -> None:
+    def __init__(self, inputs: Floats, is_quasar: Mask, n_restarts: int, n_jumps: int, seed: int) -> None:
         self.inputs, self.is_quasar = inputs, is_quasar
         self.n_restarts, self.n_jumps = n_restarts, n_jumps
         self.rng = np.random.default_rng(seed)
@@ -150,7 +149,7 @@ class _Grower:
 
 @kernel()
 def _best_crossing(
-    crossings: Floats, order: NDArray[np.intp], slopes: Floats, is_quasar: Flags, found: Floats
+    crossings: Floats, order: NDArray[np.intp], slopes: Floats, is_quasar: Mask, found: Floats
 ) -> None:
     """Find the least Gini impurity met as a plane moves past the rows one by one, and where it is met."""
     n_rows, n_quasars, above, quasars_above = len(order), 0, 0, 0

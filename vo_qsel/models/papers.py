@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from vo_qsel.errors import InputError
 from vo_qsel.models.estimators import NetworkClassifier
 from vo_qsel.models.evaluation import Evaluation
-from vo_qsel.models.fitting import Sample, fit, held_out, make_sample, prepared
+from vo_qsel.models.fitting import fit, held_out, prepared
 from vo_qsel.models.inputs import GAO_PATTERNS, absent_columns, in_words, input_values, resolve_inputs
 from vo_qsel.models.labels import STAR, Labelled
-from vo_qsel.models.metrics import Measured, mean_difference, measure, measure_folds
+from vo_qsel.models.metrics import METRICS, Measured, mean_difference, measure, measure_folds
+from vo_qsel.models.samples import Sample, make_sample
 from vo_qsel.parallel import CORES
-from vo_qsel.progress import Progress, silent
+from vo_qsel.progress import Progress
 
 GAO_FOLDS = 10
 NETWORKS = ("ann-7-1", "ann-7-2-1")
@@ -74,7 +75,7 @@ class CarballoResults:
 
 
 def reproduce_carballo(
-    labelled: Labelled, inputs: str | None = None, seed: int = 0, progress: Progress = silent
+    labelled: Labelled, inputs: str | None, seed: int, progress: Progress
 ) -> CarballoResults:
     """Fit both networks in the paper's four folds, and the trees in the five of White et al. (2000)."""
     trees = prepared(TREES, {}, seed)
@@ -94,9 +95,7 @@ def principal_components(
     return variances[::-1] / variances.sum(), moved @ axes[:, ::-1]
 
 
-def reproduce_gao(
-    labelled: Labelled, svm_rows: int, seed: int = 0, progress: Progress = silent
-) -> GaoResults:
+def reproduce_gao(labelled: Labelled, svm_rows: int, seed: int, progress: Progress) -> GaoResults:
     """Run Tables 2 and 4 to 8 on the quasars and stars; or on every row, if no class is named STAR.
 
     Tables 6 to 8 take 126 fits of a support vector machine, so they use at most ``svm_rows`` random rows.
@@ -146,28 +145,20 @@ def reproduce_gao(
 
 
 def _with_f_measure(per_cent: list[float]) -> dict[str, float]:
-    names = (
-        "accuracy",
-        "true_positive_rate",
-        "true_negative_rate",
-        "precision",
-        "g_mean",
-        "weighted_accuracy",
-    )
+    """A row of ``published.toml``, which leaves out the paper's F-measure: that is not its equation 5."""
+    names = [name for name in METRICS if name != "f_measure"]
     values = {name: value / 100 for name, value in zip(names, per_cent, strict=True)}
     return values | {"f_measure": 2 / (1 / values["precision"] + 1 / values["true_positive_rate"])}
 
 
 def _estimator(settings: str, seed: int) -> Any:
     given = dict(setting.split("=") for setting in settings.split())
-    return (
-        prepared("svm", given | {"calibrate": False}, seed)
-        if "gamma" in given
-        else prepared("knn", given, seed)
-    )
+    if "gamma" in given:
+        return prepared("svm", given | {"calibrate": False}, seed)
+    return prepared("knn", given, seed)
 
 
-def _filled(labelled: Labelled, pattern: str) -> Sample | None:
+def _sample_if_possible(labelled: Labelled, pattern: str) -> Sample | None:
     try:
         return make_sample(labelled, None, pattern)
     except InputError:
@@ -177,7 +168,7 @@ def _filled(labelled: Labelled, pattern: str) -> Sample | None:
 def _trial(
     labelled: Labelled, pattern: str, settings: str, n_folds: int | None, seed: int
 ) -> tuple[dict[str, Measured] | None, int]:
-    sample, estimator = _filled(labelled, pattern), _estimator(settings, seed)
+    sample, estimator = _sample_if_possible(labelled, pattern), _estimator(settings, seed)
     if sample is None or len(sample.values) < 2 * getattr(estimator, "n_neighbors", 0):
         return None, 0
     answers = held_out(estimator, sample, n_folds, seed, threads=CORES)
@@ -198,7 +189,7 @@ def _findings(labelled: Labelled, kind: str, seed: int) -> Iterator[Finding]:
     for claim, pair in claims.items():
         theirs = accuracy[pair[0].format("model")] - accuracy[pair[1].format("model")]
         patterns = [pattern.format(kind) for pattern in pair]
-        if (common := _filled(labelled, ",".join(patterns))) is None:
+        if (common := _sample_if_possible(labelled, ",".join(patterns))) is None:
             yield Finding(claim, theirs, None, 0)
             continue
         samples = [make_sample(common.labelled, None, pattern) for pattern in patterns]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from vo_qsel.models.fitted import Arrays, Floats, Settings, UnitRange, checked, logistic, whole_number
 from vo_qsel.models.folds import stratified_folds
+from vo_qsel.models.levenberg import Fits, Rows, fit_starts
 from vo_qsel.models.network import ordered_sum
 from vo_qsel.parallel import in_threads
 from vo_qsel.progress import Progress
@@ -62,27 +63,16 @@ class Committee(NamedTuple):
 class Splitting(NamedTuple):
     """One division of a fold's rows into training and validation sets, and the weights to start from."""
 
-    inputs: Floats
-    targets: Floats
-    valid_inputs: Floats
-    valid_targets: Floats
+    training: Rows
+    valid: Rows
     starts: Floats
-
-
-class Fits(NamedTuple):
-    """Every fit, indexed by fold, splitting and start."""
-
-    weights: Floats
-    mse_train: Floats
-    mse_valid: Floats
-    n_iter: NDArray[np.int64]
-    stopped_by_validation: NDArray[np.bool_]
 
 
 class Search(NamedTuple):
     """How a committee was found."""
 
     fits: Fits
+    """Indexed by fold, splitting and start."""
     chosen: list[tuple[int, int, int]]
     """The (fold, splitting, start) of each network that was kept."""
     folds: NDArray[np.intp]
@@ -105,27 +95,23 @@ def fit_committee(
     max_iter: int,
 ) -> tuple[Committee, Search]:
     """Every fold and splitting holds each of the ``classes`` in the same proportion."""
-    from vo_qsel.models.levenberg import fit_network  # With Numba, which scoring does without.
-
     if len(rows) < 2 * n_folds:
         raise ValueError(f"{len(rows)} samples are too few for {n_folds} folds.")
-    rng, scale, shape = np.random.default_rng(seed), UnitRange.of(rows), (n_folds, n_splits, n_starts)
+    rng, scale = np.random.default_rng(seed), UnitRange.of(rows)
     strata = np.unique(classes, return_inverse=True)[1]
     folds = stratified_folds(strata, n_folds, rng)
-    starts_shape = n_starts, n_weights(rows.shape[1], n_hidden)
 
-    def fit_starts(splitting: Splitting) -> list[tuple[Floats, float, float, int, bool]]:
-        return [
-            fit_network(start, n_hidden, *splitting[:4], max_fail, max_iter) for start in splitting.starts
-        ]
+    def fit(splitting: Splitting) -> Fits:
+        return fit_starts(splitting.starts, n_hidden, splitting.training, splitting.valid, max_fail, max_iter)
 
     results = []
-    divisions = splittings(scale.with_ones(rows), is_quasar, strata, folds, n_splits, starts_shape, rng)
-    for fitted in in_threads(fit_starts, divisions):
-        results += fitted
-        progress("Fitting networks", len(results), n_folds * n_splits * n_starts)
-    columns = (np.array(column) for column in zip(*results, strict=True))
-    fits = Fits(*(column.reshape(shape + column.shape[1:]) for column in columns))
+    divisions = splittings(scale.with_ones(rows), is_quasar, strata, folds, n_splits, n_starts, n_hidden, rng)
+    for fitted in in_threads(fit, divisions):
+        results.append(fitted)
+        progress("Fitting networks", len(results) * n_starts, n_folds * n_splits * n_starts)
+    fits = Fits(
+        *(np.reshape(each, (n_folds, n_splits, *each[0].shape)) for each in zip(*results, strict=True))
+    )
     chosen = [(fold, *choose_fit(fits.mse_train[fold], fits.mse_valid[fold])) for fold in range(n_folds)]
     committee = Committee(scale, np.array([fits.weights[each] for each in chosen]), n_hidden)
     return committee, Search(fits, chosen, folds, committee.each_network(rows)[folds, np.arange(len(rows))])
@@ -137,23 +123,22 @@ def splittings(
     strata: NDArray[Any],
     folds: NDArray[np.intp],
     n_splits: int,
-    starts_shape: tuple[int, int],
+    n_starts: int,
+    n_hidden: int,
     rng: np.random.Generator,
 ) -> Iterator[Splitting]:
     """For each fold, divide the other folds' rows in the ratio 2:1, ``n_splits`` times over."""
     inputs, targets = scaled.T.copy(), is_quasar.astype(np.float64)
+    starts_shape = n_starts, n_weights(len(inputs) - 1, n_hidden)
     for fold in np.unique(folds):
         members = np.flatnonzero(folds != fold)
         for _ in range(n_splits):
             thirds = stratified_folds(strata[members], 3, rng)
-            training, valid = members[thirds < 2], members[thirds == 2]
-            yield Splitting(
-                inputs.take(training, axis=1),
-                targets[training],
-                inputs.take(valid, axis=1),
-                targets[valid],
-                rng.uniform(-1, 1, starts_shape),
+            training, valid = (
+                Rows.of(inputs.take(part, axis=1), targets[part], n_hidden)
+                for part in (members[thirds < 2], members[thirds == 2])
             )
+            yield Splitting(training, valid, rng.uniform(-1, 1, starts_shape))
 
 
 def choose_fit(mse_train: Floats, mse_valid: Floats) -> tuple[int, int]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vo_qsel.models.network import Floats
+from vo_qsel.models.network import Singles
 
 
-def _by_band(*values: float) -> Floats:
+def _by_band(*values: float) -> Singles:
     return np.array(values, np.float32)[:, None]
 
 
@@ -31,25 +31,25 @@ _USUAL_LN_EXCESS = 0.45
 N_FEATURES = 15
 
 
-def flux_nmgy(mag: Floats) -> Floats:
+def flux_nmgy(mag: Singles) -> Singles:
     return 2 * SOFTENING_NMGY * np.sinh((ZERO_FLUX_MAG - mag) * LN_FLUX_PER_MAG)
 
 
-def asinh_mag(flux: Floats) -> Floats:
+def asinh_mag(flux: Singles) -> Singles:
     return ZERO_FLUX_MAG - np.arcsinh(flux / (2 * SOFTENING_NMGY)) / LN_FLUX_PER_MAG
 
 
-def nmgy_per_mag(flux: Floats) -> Floats:
+def nmgy_per_mag(flux: Singles) -> Singles:
     """Turns a magnitude's error into its flux's."""
     return LN_FLUX_PER_MAG * np.sqrt(flux**2 + 4 * SOFTENING_NMGY**2)
 
 
-def typical_noise_nmgy(flux: Floats) -> Floats:
+def typical_noise_nmgy(flux: Singles) -> Singles:
     """The noise of sky and source, without that of calibration."""
     return np.sqrt(_SKY_NOISE_NMGY**2 + _PHOTON_VARIANCE_PER_NMGY * np.maximum(flux, 0))
 
 
-def typical_error(mag: Floats) -> Floats:
+def typical_error(mag: Singles) -> Singles:
     """The error that SDSS usually quotes for a point source of these magnitudes."""
     flux = flux_nmgy(mag)
     return np.sqrt((typical_noise_nmgy(flux) / nmgy_per_mag(flux)) ** 2 + CALIBRATION_ERROR_MAG**2)
@@ -58,15 +58,15 @@ def typical_error(mag: Floats) -> Floats:
 class Reading(NamedTuple):
     """What can be believed of a row's magnitudes."""
 
-    mag: Floats
+    mag: Singles
     """Always finite: a band that is not usable is filled in from its neighbours."""
     usable: NDArray[np.bool_]
-    ln_excess: Floats
+    ln_excess: Singles
     """Log of the quoted error over the typical one; 0 where none is quoted."""
     impossible: NDArray[np.bool_]
     """For each row: some value cannot be a magnitude."""
 
-    def features(self) -> Floats:
+    def features(self) -> Singles:
         """The networks' `N_FEATURES` inputs.
 
         Errors count only where they are unusually large. Whether a table has errors at all must not
@@ -81,7 +81,7 @@ class Reading(NamedTuple):
         return features
 
 
-def read_magnitudes(mag: Floats, err: Floats | None = None) -> Reading:
+def read_magnitudes(mag: Singles, err: Singles | None = None) -> Reading:
     """Sort measurements from noise. NaN is missing, as is an error that is not positive.
 
     A magnitude near zero flux with its usual large error is kept: it says that the source is faint in that
@@ -104,7 +104,7 @@ def read_magnitudes(mag: Floats, err: Floats | None = None) -> Reading:
     return Reading(mag, usable, ln_excess, impossible)
 
 
-def _filled(mag: Floats, usable: NDArray[np.bool_]) -> Floats:
+def _filled(mag: Singles, usable: NDArray[np.bool_]) -> Singles:
     from_blue = np.where(usable, mag - _QUASAR_MINUS_I, np.nan)
     from_red = from_blue.copy()
     for band in range(1, 5):

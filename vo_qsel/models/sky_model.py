@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from vo_qsel.archives.dust import EXTINCTION_PER_EBV
 from vo_qsel.models.evidence import SURVEYS, Evidence, covariates, light_lost_mag
 from vo_qsel.models.interface import Flag, Scores
-from vo_qsel.models.network import Floats, Network, softmax
+from vo_qsel.models.network import Network, Singles, softmax
 from vo_qsel.models.photometry import BANDS, Optical, extendedness, marked_bad, optical
 from vo_qsel.models.prior import DEFAULT_PRIOR, GALAXY, QSO, STAR, Prior
 from vo_qsel.models.sky_features import Reading, read_magnitudes
@@ -84,7 +84,7 @@ class SkyModel:
         columns, flags = zip(*over_rows(score_chunk, len(sources), _CHUNK_ROWS), strict=True)
         return Scores(pa.concat_tables(columns), np.concatenate(flags))
 
-    def redshift_distribution(self, sources: pa.Table) -> tuple[NDArray[np.float64], Floats]:
+    def redshift_distribution(self, sources: pa.Table) -> tuple[NDArray[np.float64], Singles]:
         """The centres of the redshift bins, and each row's probability in each if it is a quasar.
 
         The probabilities are (rows, bins), and NaN for a row with no photometry. The bins are even in
@@ -122,8 +122,8 @@ class SkyModel:
         return Scores(declared_table({**answers, "missing_bands": missing_bands}), flags)
 
     def _from_colours(
-        self, reading: Reading, features: Floats, latitude_deg: NDArray[np.floating], lost_mag: Floats
-    ) -> tuple[Floats, Floats, NDArray[np.uint8]]:
+        self, reading: Reading, features: Singles, latitude_deg: NDArray[np.floating], lost_mag: Singles
+    ) -> tuple[Singles, Singles, NDArray[np.uint8]]:
         """The log prior and log posterior of each class, not normalised, and the flags."""
         i, logits = reading.mag[3], self._classes(features)
         ln_prior = self.prior.ln_density(i)
@@ -145,12 +145,12 @@ class SkyModel:
         return ln_prior, ln_p, flags.astype(np.uint8)
 
 
-def _ln_sum(first: Floats, second: Floats) -> Floats:
+def _ln_sum(first: Singles, second: Singles) -> Singles:
     """As ``np.logaddexp``, which is not vectorised and takes ten times as long."""
     return np.maximum(first, second) + np.log1p(np.exp(-np.abs(first - second)))
 
 
-def _log_odds(ln_p: Floats) -> Floats:
+def _log_odds(ln_p: Singles) -> Singles:
     return ln_p[QSO] - _ln_sum(ln_p[STAR], ln_p[GALAXY])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.kernels import kernel
-from vo_qsel.models.network import Floats, ordered_sum
+from vo_qsel.models.network import Singles, ordered_sum
 
 N_BINS = 80
 BIN_WIDTH = 0.025
@@ -20,7 +20,7 @@ _REACH = 4
 """Bins either side of a peak that belong to it: 0.1 in ln(1 + z)."""
 
 
-def summarise(probabilities: Floats) -> Floats:
+def summarise(probabilities: Singles) -> Singles:
     """Map (bins, rows) to the best redshift, the ends of the 68% interval and the second peak (or NaN).
 
     The best redshift is the one most likely to be within 0.1 (1 + z) of the truth. The interval is the
@@ -32,7 +32,7 @@ def summarise(probabilities: Floats) -> Floats:
     return np.expm1(in_bins * np.float32(BIN_WIDTH))
 
 
-def share_within(probabilities: Floats, z_range: tuple[float, float]) -> NDArray[np.floating]:
+def share_within(probabilities: Singles, z_range: tuple[float, float]) -> NDArray[np.floating]:
     """The probability of a redshift within the range, for each row."""
     low, high = np.log1p(np.maximum(z_range, 0)) / BIN_WIDTH
     bins = np.arange(N_BINS)
@@ -41,7 +41,7 @@ def share_within(probabilities: Floats, z_range: tuple[float, float]) -> NDArray
 
 
 @kernel()
-def _summarise(probabilities: Floats, below: Floats, held: Floats, in_bins: Floats) -> None:
+def _summarise(probabilities: Singles, below: Singles, held: Singles, in_bins: Singles) -> None:
     # below[_REACH + k] is the probability below edge k, continued flat past both ends.
     for row in range(probabilities.shape[1]):
         total, low, high = np.float32(0), 0, 0

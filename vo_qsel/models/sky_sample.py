@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from vo_qsel.models.evidence import FIRST_LIMIT_MJY, covariates
 from vo_qsel.models.evidence_gaia import draw_astrometry
 from vo_qsel.models.evidence_infrared import INFRARED_BANDS, TYPICAL_ERROR_MAG
-from vo_qsel.models.network import Floats
+from vo_qsel.models.network import Singles
 from vo_qsel.models.photometry import BANDS, GALAXY_TYPE, STAR_TYPE
 from vo_qsel.models.prior import CLASSES, QSO, STAR
 from vo_qsel.models.sky_features import asinh_mag, read_magnitudes, typical_error, typical_noise_nmgy
@@ -47,7 +47,7 @@ class Population(NamedTuple):
     weights: NDArray[np.float64]
     """(`KNOTS_I`, components)."""
 
-    def draw(self, i: NDArray[np.floating], noise_factor: float, rng: np.random.Generator) -> Floats:
+    def draw(self, i: NDArray[np.floating], noise_factor: float, rng: np.random.Generator) -> Singles:
         """(bands, rows): the magnitudes that SDSS would measure for objects of true magnitude ``i``."""
         n_rows, n_components = len(i), len(self.means)
         # Rounding at random interpolates between the knots.
@@ -112,7 +112,7 @@ def _pick(weights: NDArray[np.floating], rng: np.random.Generator) -> NDArray[np
 
 def _magnitudes(
     model: SkyModel, latitude_deg: NDArray[np.floating], i_limit: float, rng: np.random.Generator
-) -> tuple[NDArray[np.intp], Floats]:
+) -> tuple[NDArray[np.intp], Singles]:
     grid = np.linspace(min(_BRIGHTEST_I, i_limit - 1), i_limit, 500)
     running = np.exp(model.prior.ln_density(grid)).cumsum(axis=1)
     counts = np.repeat(running[:, -1:], len(latitude_deg), axis=1)
@@ -130,8 +130,8 @@ def _counterparts(
     model: SkyModel,
     label: NDArray[np.intp],
     extended: NDArray[np.bool_],
-    mag: Floats,
-    inputs: Floats,
+    mag: Singles,
+    inputs: Singles,
     rng: np.random.Generator,
 ) -> Columns:
     def detected(survey: str) -> NDArray[np.bool_]:

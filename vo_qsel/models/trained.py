@@ -15,9 +15,9 @@ from vo_qsel.errors import ModelError
 from vo_qsel.models.inputs import (
     absent_columns,
     describe_absence,
+    has_unusable_band,
     in_words,
     input_values,
-    reads_noise,
     surveys_of,
 )
 from vo_qsel.models.interface import Flag, Scores
@@ -34,8 +34,8 @@ _LIKELY_P = 0.1
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def p_quasar(estimator: Any, values: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-    """``p_qso`` by any classifier fitted to 0 and 1, with what more it can say through ``assess``."""
+def assessed(estimator: Any, values: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    """``p_qso`` by any classifier fitted to 0 and 1; by one with ``assess``, its other columns too."""
     if hasattr(estimator, "assess"):
         return estimator.assess(values)
     return {"p_qso": estimator.predict_proba(values)[:, 1]}
@@ -83,7 +83,7 @@ class TrainedModel:
 
     def save(self, path: str | Path) -> None:
         """Write a model file, which ``model=`` and ``--model`` take."""
-        write_model(Path(path).expanduser(), self.record, self.estimator, self.seen, self.quasar_map)
+        write_model(path, self.record, self.estimator, self.seen, self.quasar_map)
 
     def was_trained_on(self, sources: pa.Table) -> NDArray[np.bool_]:
         """Which of these rows have the very inputs of a training row."""
@@ -110,7 +110,7 @@ class TrainedModel:
         outside = (np.abs(required - (low + high) / 2) > (0.5 + RANGE_MARGIN) * (high - low)).any(axis=1)
         # With no row to score, one made-up row shows which columns the estimator gives.
         stand_in = np.append(low, np.full(len(self.record.optional_inputs), np.nan))[None]
-        answers = p_quasar(self.estimator, values[complete] if complete.any() else stand_in)
+        answers = assessed(self.estimator, values[complete] if complete.any() else stand_in)
         if "unfamiliar" in answers:  # The method knows its own reach.
             outside[complete] |= answers.pop("unfamiliar")
         elif self.quasar_map:
@@ -122,5 +122,5 @@ class TrainedModel:
             [missing.all(axis=1), ~complete, outside],
             [Flag.NO_PHOTOMETRY, Flag.MISSING_INPUT, Flag.OUTSIDE_TRAINING],
         )
-        flags[reads_noise(inputs, sources) | marked_bad(sources)] |= Flag.BAD_PHOTOMETRY
+        flags[has_unusable_band(inputs, sources) | marked_bad(sources)] |= Flag.BAD_PHOTOMETRY
         return Scores(declared_table(columns), flags.astype(np.uint8))

@@ -12,14 +12,15 @@ import sklearn
 
 from vo_qsel import __version__
 from vo_qsel.errors import ArchiveError, InputError, NameTakenError
-from vo_qsel.models.fitting import Sample, check_folds, check_in_words, fit, held_out, make_sample, prepared
+from vo_qsel.models.fitting import check_folds, fit, held_out, prepared, tested_rows_in_words
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.models.methods import method_of
 from vo_qsel.models.metrics import measure
 from vo_qsel.models.model_file import Record
 from vo_qsel.models.quasar_map import QuasarMap
 from vo_qsel.models.registry import stored_path
-from vo_qsel.models.trained import TrainedModel, fingerprints, p_quasar
+from vo_qsel.models.samples import Sample, make_sample
+from vo_qsel.models.trained import TrainedModel, assessed, fingerprints
 from vo_qsel.progress import Progress, silent
 
 
@@ -80,14 +81,14 @@ def train(
 
         wanted = inputs or getattr(estimator, "default_inputs", "colours")
         inputs = "sdss-first" if wanted == "radio" else wanted
-        labelled = fetch_labelled(inputs, _several(against), archive_rows, catalogs or {}, progress)
+        labelled = fetch_labelled(inputs, _as_list(against), archive_rows, catalogs or {}, progress)
     elif archive_rows or catalogs:
         raise InputError(
             "--archive-rows and --catalog concern training from the archives. Leave out them or the table."
         )
     else:
-        labelled = read_labelled(table, label, _several(quasar_labels), columns or {})
-    sample = make_sample(labelled.against(_several(against)), estimator, inputs)
+        labelled = read_labelled(table, label, _as_list(quasar_labels), columns or {})
+    sample = make_sample(labelled.against(_as_list(against)), estimator, inputs)
     check_folds(folds, sample)
 
     with ThreadPoolExecutor(1) as beside:
@@ -101,14 +102,14 @@ def train(
     record = Record(
         name=(name or method_name).lower(),
         method=method_name,
-        settings=json.loads(json.dumps(estimator.get_params(deep=False), default=_plain)),
+        settings=json.loads(json.dumps(estimator.get_params(deep=False), default=_as_json)),
         inputs=list(sample.inputs),
         optional_inputs=list(sample.optional_inputs),
         ranges=np.column_stack([required.min(axis=0), required.max(axis=0)]).tolist(),
         origin=sample.labelled.origin,
         class_counts=sample.labelled.counts,
         notes=sample.labelled.notes,
-        check=check_in_words(folds) if check else "",
+        check=tested_rows_in_words(folds) if check else "",
         scores=scores.result() if scores else {},
         fit_digest=_fit_digest(fitted, sample),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -141,16 +142,16 @@ def _scores(
     return {metric: [None if np.isnan(each) else each for each in pair] for metric, pair in measured.items()}
 
 
-def _several(values: Any) -> list[str]:
+def _as_list(values: Any) -> list[str]:
     return [str(value) for value in (values if isinstance(values, list | tuple | set) else [values])]
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else repr(value)
 
 
 def _fit_digest(fitted: Any, sample: Sample) -> str:
-    """Any classifier can be told from another by what it was shown and how it scores some of that."""
-    probe = p_quasar(fitted, sample.values[:: len(sample.values) // 1000 + 1])["p_qso"]
+    """A digest of the training rows and of the scores of about a thousand, which serves for any classifier."""
+    probe = assessed(fitted, sample.values[:: len(sample.values) // 1000 + 1])["p_qso"]
     parts = (sample.values, sample.labelled.is_quasar, probe.astype(np.float32))
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()

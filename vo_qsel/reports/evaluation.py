@@ -12,6 +12,7 @@ from vo_qsel.models.evaluation import Evaluation
 from vo_qsel.models.labels import BL_LAC, Labelled, listed
 from vo_qsel.models.photometry import optical
 from vo_qsel.reports.page import Block, Heading, Plot, Table, number, per_cent
+from vo_qsel.sky.sphere import Mask
 from vo_qsel.tables.arrays import floats
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ def _draw_classes(evaluation: Evaluation, shown: list[str], figure: "Figure") ->
 
 def _draw_errors(
     evaluation: Evaluation,
-    panels: list[tuple[str, str, metrics.Floats, metrics.Flags]],
+    panels: list[tuple[str, str, metrics.Floats, Mask]],
     threshold: float,
     figure: "Figure",
 ) -> None:
