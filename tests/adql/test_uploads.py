@@ -72,6 +72,13 @@ def test_ids_that_a_spreadsheet_has_rounded_are_refused(rows, tables):
         rows(f"SELECT name FROM {tables}", t=pa.table({"id": [1.0, 1237652943176138870.0]}))
 
 
+def test_a_typed_id_does_not_match_a_rounded_one(rows):
+    upload = pa.table({"id": [1237652943176138870.0], "flux": pa.array([3e9], pa.float32())})
+    assert rows("SELECT 1 FROM TAP_UPLOAD.t WHERE flux = 3000000000", t=upload) == [(1,)]
+    with pytest.raises(QueryError, match="id is a real number too large to hold every digit of an id"):
+        rows("SELECT 1 FROM TAP_UPLOAD.t WHERE id = 1237652943176138871", t=upload)
+
+
 def test_an_array_with_two_axes_takes_no_index(rows):
     upload = pa.table({"m": pa.array([[[1.0, 2.0]]], pa.list_(pa.list_(pa.float64(), 2), 1))})
     with pytest.raises(QueryError, match="m has more than one axis"):

@@ -53,7 +53,8 @@ class Key(NamedTuple):
     key_id: str
     target_table: str
     description: str
-    columns: list[tuple[str, str]]
+    from_column: str
+    target_column: str
 
 
 @dataclass(eq=False)
@@ -97,7 +98,7 @@ class Table:
     @property
     def keys(self) -> list[Key]:
         return [
-            Key(f"{table}.{column}", target, f"{column} names a row of {target}", [(column, target_column)])
+            Key(f"{table}.{column}", target, f"{column} names a row of {target}", column, target_column)
             for table, column, target, target_column in _FOREIGN_KEYS
             if table == self.name
         ]
@@ -105,7 +106,7 @@ class Table:
 
 @lru_cache(maxsize=256)
 def _columns(serialised: bytes, schema_name: str, position: tuple[str, str] | None) -> list[Column]:
-    """Kept by content, as a thousand runs have only a few sets of columns between them."""
+    """Cached by content, as a thousand runs have only a few sets of columns between them."""
     columns = []
     for each in pa.ipc.read_schema(pa.py_buffer(serialised)):
         info = ColumnInfo.of(each)
@@ -139,7 +140,7 @@ class Catalogue:
     """The store's tables at one moment."""
 
     def __init__(self, store: Store) -> None:
-        stored = [Table(table.schema_name, table.name, table.schema, table) for table in store.tables()]
+        stored = store.tables()
         described = {
             "qsel.runs": store.runs_table,
             "TAP_SCHEMA.schemas": self._schemas_table,
@@ -150,7 +151,9 @@ class Catalogue:
         }
         schemas = {name: Schema(name, description) for name, description in _SCHEMAS.items()}
         for table in stored:
-            schemas[table.schema_name].tables.append(table)
+            schemas[table.schema_name].tables.append(
+                Table(table.schema_name, table.name, table.schema, table)
+            )
         for name, make in described.items():
             schema_name, bare_name = name.split(".")
             schemas[schema_name].tables.append(
@@ -158,9 +161,7 @@ class Catalogue:
             )
         self.schemas = [schema for schema in schemas.values() if schema.tables]
         self.tables = [table for schema in self.schemas for table in schema.tables]
-        self.files = {
-            file for table in stored if isinstance(table.origin, StoredTable) for file in table.origin.files
-        }
+        self.files = {file for table in stored for file in table.files}
         self._by_path = {(table.schema_name.lower(), table.bare_name.lower()): table for table in self.tables}
 
     def find(self, path: Sequence[str]) -> Table | None:
@@ -197,7 +198,7 @@ class Catalogue:
         return _declared("tables", rows)
 
     def _columns_table(self) -> pa.Table:
-        parts, made = [], {}
+        parts, made = [], {}  # Tables with the same columns share one list of them, which is converted once.
         for table in self.tables:
             if id(table.columns) not in made:
                 made[id(table.columns)] = _declared("columns", _column_rows(table.columns))
@@ -206,18 +207,11 @@ class Catalogue:
         return pa.concat_tables(parts).combine_chunks()
 
     def _keys_table(self) -> pa.Table:
-        return _declared(
-            "keys", [key._asdict() | {"from_table": t.name} for t in self.tables for key in t.keys]
-        )
+        rows = [key._asdict() | {"from_table": table.name} for table in self.tables for key in table.keys]
+        return _declared("keys", rows)
 
     def _key_columns_table(self) -> pa.Table:
-        rows = [
-            {"key_id": key.key_id, "from_column": own, "target_column": target}
-            for table in self.tables
-            for key in table.keys
-            for own, target in key.columns
-        ]
-        return _declared("key_columns", rows)
+        return _declared("key_columns", [key._asdict() for table in self.tables for key in table.keys])
 
 
 def _declared(name: str, rows: list[dict]) -> pa.Table:
@@ -232,12 +226,6 @@ def _column_rows(columns: Sequence[Column]) -> list[dict]:
             for key, value in column._asdict().items()
         }
         length = (column.arraysize or "").removesuffix("*")
-        rows.append(
-            row
-            | {
-                "column_name": column.name,
-                "column_index": index,
-                "size": int(length) if length.isdigit() else None,
-            }
-        )
+        size = int(length) if length.isdigit() else None
+        rows.append(row | {"column_name": column.name, "column_index": index, "size": size})
     return rows

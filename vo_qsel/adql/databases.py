@@ -42,9 +42,7 @@ class _Database:
         )
         add_extensions(self.connection, lambda: check_not_stopped(self.stop))
         self.connection.execute("SET GLOBAL TimeZone = 'UTC'")
-        self.connection.execute(
-            "SET GLOBAL parquet_metadata_cache = true"
-        )  # It counts towards the memory limit.
+        self.connection.execute("SET GLOBAL parquet_metadata_cache = true")  # It counts as working memory.
         tables = str(home / "tables")  # A path is checked both as the pattern that we pass and as it is.
         self.connection.execute("SET allowed_directories = ?", [[tables, glob.escape(tables)]])
         self.connection.execute("SET enable_external_access = false")
@@ -100,7 +98,7 @@ class DatabasePool:
                 if not self._running:
                     self._is_watching = False
                     return
-                # Again at each look, as an interruption between two statements is forgotten.
+                # DuckDB forgets an interruption that falls between two statements, so it is repeated.
                 for cursor, stop in self._running.items():
                     if stop.is_set():
                         with suppress(duckdb.Error):

@@ -15,7 +15,7 @@ _TYPE_NAMES = {
 
 
 def explained(error: Exception, limits: QueryLimits) -> QselError:
-    """An error met in mid-stream reaches us through Arrow as mere text, so it is the text that is read."""
+    """Judged by the error's text: one raised in mid-stream comes through Arrow, and has lost its type."""
     text = str(error)
     kind, _, detail = text.partition(" Error: ")
     if isinstance(error, MemoryError) or kind == "Out of Memory":

@@ -1,6 +1,6 @@
 """ADQL's geometry as SQL. What takes more than `spherical_sql` calls back to `extensions`.
 
-A shape is DALI's array of degrees. While its constructor is in sight, its parts are used directly.
+A shape is DALI's array of degrees. Where the query builds one, as in POINT(ra, dec), its arguments are used directly.
 """
 
 import math
@@ -23,11 +23,11 @@ from vo_qsel.adql.spherical_sql import (
     separation,
 )
 from vo_qsel.adql.syntax import NOWHERE, Place
-from vo_qsel.adql.values import SHAPES, Kind, Value, as_double, literal, number_in, once, require
+from vo_qsel.adql.values import NO_INFO, SHAPES, Kind, Value, as_double, literal, number_in, once, require
 from vo_qsel.sky.sphere import ROUNDING_DEG, SKY_DEG2, Floats, direction_of, unit_vectors
 from vo_qsel.tables.metadata import ColumnInfo
 
-ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
+_ICRS_NAMES = ("ICRS", "FK5", "J2000", "UNKNOWN", "UNKNOWNFRAME")
 _OTHER_EQUINOX = re.compile(r"(?!J2000(\.0*)?$)[BJ]\d")
 _HUGE = 1e300
 _WIDEST_PROJECTED_DEG = 80
@@ -45,7 +45,7 @@ class Circle(NamedTuple):
 
 def check_frame(name: str, at: Place) -> None:
     frame, *details = name.upper().split() or ["ICRS"]
-    if frame not in ICRS_NAMES or any(_OTHER_EQUINOX.match(word) for word in details):
+    if frame not in _ICRS_NAMES or any(_OTHER_EQUINOX.match(word) for word in details):
         raise at.fault(
             f"Positions here are ICRS, and none is converted from {name!r}. Give ICRS coordinates or, "
             "if both shapes are in that system already, leave it out."
@@ -134,9 +134,9 @@ def region(_: Sequence[Value], at: Place) -> Value:
     raise at.fault("REGION is not offered. Use POINT, CIRCLE, BOX or POLYGON.")
 
 
-def _call(function: str, kind: Kind, args: Sequence[Value], info: ColumnInfo | None = None) -> Value:
+def _call(function: str, kind: Kind, args: Sequence[Value], info: ColumnInfo = NO_INFO) -> Value:
     sql = f"{function}({', '.join(value.sql for value in args)})"
-    return Value(sql, kind, function, args, info or ColumnInfo())
+    return Value(sql, kind, function, args, info)
 
 
 def parts(shape: Value) -> Circle:
@@ -150,17 +150,15 @@ def parts(shape: Value) -> Circle:
 
 
 def _element(shape: Value, index: int, low: float, high: float) -> Value:
-    return _in_range(
-        Value(f"CAST({shape.sql}[{index}] AS DOUBLE)", Kind.DOUBLE, "element", [shape]), low, high
-    )
+    number = Value(f"CAST({shape.sql}[{index}] AS DOUBLE)", Kind.DOUBLE, "element", [shape])
+    return _in_range(number, low, high)
 
 
 def _bounds(shape: Value) -> Circle:
     if shape.op == "box_corners":
         ra, dec, width, height = shape.args
-        return Circle(
-            ra, dec, arithmetic("/", [arithmetic("+", [width, height], NOWHERE), literal(2.0)], NOWHERE)
-        )
+        width_and_height = arithmetic("+", [width, height], NOWHERE)
+        return Circle(ra, dec, arithmetic("/", [width_and_height, literal(2.0)], NOWHERE))
     if (vertices := _fixed_vertices(shape)) is not None:
         ra_deg, dec_deg = direction_of(vertices.sum(axis=1))
         reach_deg = polygons.reach_deg(vertices, unit_vectors(ra_deg, dec_deg))

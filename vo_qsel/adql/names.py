@@ -47,9 +47,8 @@ def suggestion(wrong: str, names: Iterable[str], plural: str) -> str:
     if not by_key:
         return f"There are no {plural}."
     key = wrong.lower().replace('"', "")[:200]
-    nearest = [each for each in by_key if each.endswith(f".{key}")] or difflib.get_close_matches(
-        key, by_key, n=1, cutoff=0.4
-    )
+    qualified = [each for each in by_key if each.endswith(f".{key}")]
+    nearest = qualified or difflib.get_close_matches(key, by_key, n=1, cutoff=0.4)
     listed = ", ".join(list(by_key.values())[:_MOST_LISTED])
     more = f" and {len(by_key) - _MOST_LISTED} more" if len(by_key) > _MOST_LISTED else ""
     return (f"Did you mean {by_key[nearest[0]]}? " if nearest else "") + f"The {plural} are {listed}{more}."

@@ -60,13 +60,11 @@ def nearness_in(test: Value) -> Nearness | None:
     if found is None:
         return None
     for value in (*found.one, *found.other, found.radius):
-        parts = list(value.walk())
-        if any(part.op in ("RAND", "subquery") for part in parts):
+        ops = {part.op for part in value.walk()}
+        if ops & {"RAND", "subquery"}:
             return None
-        # COALESCE and CASE can make a position for a row that an outer join has only padded in.
-        if any(part.op in ("coalesce", "case") for part in parts) and any(
-            s.is_optional for s in sources_of(value)
-        ):
+        # COALESCE and CASE can make a position for a row that an outer join has filled with nulls.
+        if ops & {"coalesce", "case"} and any(source.is_optional for source in sources_of(value)):
             return None
     return found
 
@@ -98,18 +96,17 @@ def _below(small: Value, large: Value) -> Nearness | None:
     if small.op == "/":
         rest, divisor = small.args
         limit = arithmetic("*", [large, divisor], NOWHERE)
-        if not _is_never_negative(divisor):  # Over a negative error, any distance is small.
-            limit = case(
-                [comparison("<", [divisor, literal(0.0)], NOWHERE)], [literal(1e300), limit], NOWHERE
-            )
+        if not _is_never_negative(divisor):  # Divided by a negative number, any distance passes.
+            is_negative = comparison("<", [divisor, literal(0.0)], NOWHERE)
+            limit = case([is_negative], [literal(1e300), limit], NOWHERE)
         return _below(rest, limit)
     return None
 
 
 def _band(test: Value) -> Nearness | None:
-    """From ``ABS(a.dec - b.dec) < r`` or ``a.ra BETWEEN b.ra - r AND b.ra + r``, the sides of a join by boxes.
+    """From ``ABS(a.dec - b.dec) < r`` or ``a.ra BETWEEN b.ra - r AND b.ra + r``, as a join by ranges has.
 
-    Two numbers that differ by at most r are, as right ascensions on the equator, at most r apart.
+    The two numbers are treated as right ascensions on the equator: if they differ by at most r, so do those.
     """
     if test.op in ("<", "<="):
         size, reach = map(bare, test.args)

@@ -37,7 +37,7 @@ COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_SUMS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _OTHER_ANGLES = ("rad", "radian", "arcmin", "arcsec", "mas", "hourangle", "h")
 _CAST_KINDS = {
     "SMALLINT": Kind.SHORT,
@@ -66,8 +66,10 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
         kind = Kind.DOUBLE if op == "/" and any(map(_is_rounded, (left, right))) else Kind.LONG
     # Dividing by infinity would give 0, and so hide an earlier division by zero.
     left, right = as_kind(left, kind), as_kind(settled(right) if op in "/%" else right, kind)
-    if kind is Kind.DOUBLE and op in _SUMS and number_in(left) is not None and number_in(right):
-        answer = _SUMS[op](left.constant, right.constant)  # So that the planner sees 1./3600 as a number.
+    if kind is Kind.DOUBLE and op in _ARITHMETIC and number_in(left) is not None and number_in(right):
+        answer = _ARITHMETIC[op](
+            left.constant, right.constant
+        )  # So that the planner sees 1./3600 as a number.
         if math.isfinite(answer):
             return literal(answer)
     if kind is Kind.LONG and op in "/%":
@@ -79,8 +81,8 @@ def arithmetic(op: str, args: Sequence[Value], at: Place) -> Value:
 
 
 def _is_rounded(integer: Value) -> bool:
-    """In ADQL, FLOOR and its like give reals. We keep an integer exact through them, up to a division."""
-    if integer.op in ("+", "-", "*", "negative", "widened"):
+    """Whether it comes from FLOOR or its like. ADQL makes those reals, so dividing one keeps the fraction."""
+    if integer.op in ("+", "-", "*", "negative", "widened", "ABS"):
         return any(map(_is_rounded, integer.args))
     return integer.op in ("CEILING", "FLOOR", "ROUND", "TRUNCATE")
 
@@ -120,7 +122,7 @@ def _check_limit_of_distance(value: Value, limit: Value, at: Place) -> None:
 
 
 def _check_no_fraction_is_lost(angle: Value, at: Place) -> None:
-    for part in angle.walk(lambda each: each.op not in (*_SUMS, "widened", "negative")):
+    for part in angle.walk(lambda each: each.op not in (*_ARITHMETIC, "widened", "negative")):
         if part.op == "/" and part.kind in INTEGERS:
             top, bottom = (number_in(bare(each)) for each in part.args)
             if top is None or not bottom:
@@ -198,21 +200,21 @@ def _choices_for_one_column(tests: Sequence[Value]) -> list[Value]:
     return []
 
 
-def alike(values: Sequence[Value], user: str, at: Place) -> list[Value]:
-    """Values that are to share one column."""
+def _in_one_kind(values: Sequence[Value], user: str, at: Place) -> list[Value]:
+    """Values cast to one kind, as they are to share a column."""
     kind = common_kind(values, user, at)
     return [as_kind(settled(value), kind) for value in values]
 
 
 def coalesce(args: Sequence[Value], at: Place) -> Value:
-    values = alike(args, "COALESCE", at)
+    values = _in_one_kind(args, "COALESCE", at)
     sql = f"coalesce({', '.join(value.sql for value in values)})"
     return Value(sql, values[0].kind, "coalesce", values, shared_info(args))
 
 
 def case(tests: Sequence[Value], results: Sequence[Value], at: Place) -> Value:
     """``results`` has one for each test, and then the one for ELSE."""
-    values = alike(results, "CASE", at)
+    values = _in_one_kind(results, "CASE", at)
     whens = " ".join(f"WHEN {test.sql} THEN {value.sql}" for test, value in zip(tests, values, strict=False))
     sql = f"(CASE {whens} ELSE {values[-1].sql} END)"
     return Value(sql, values[0].kind, "case", [*tests, *values], shared_info(results))

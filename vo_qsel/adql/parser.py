@@ -166,4 +166,5 @@ def _check_call(call: Expression, arities: Mapping[str, Container[int]]) -> None
     if count not in arities[name]:
         allowed = [str(number) for number in range(10) if number in arities[name]]
         takes = f"at least {allowed[0]}" if allowed[-1] == "9" else " or ".join(allowed)
-        raise call.at.fault(f"{name} takes {takes} argument{'s' * (takes[-2:].strip() != '1')}, not {count}.")
+        noun = "argument" if takes.endswith("1") else "arguments"
+        raise call.at.fault(f"{name} takes {takes} {noun}, not {count}.")

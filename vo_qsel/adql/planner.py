@@ -173,7 +173,7 @@ class _Planner:
             return
         radius_sql = near.radius.sql
         if not sources_of(near.radius) <= {small}:
-            radius_sql = f"'{self._ceiling(near.radius)}'"
+            radius_sql = f"'{self._upper_bound(near.radius)}'"
         items = (
             f"{near.other.ra.sql} AS ra, {near.other.dec.sql} AS dec, CAST({radius_sql} AS DOUBLE) AS radius"
         )
@@ -200,12 +200,12 @@ class _Planner:
             levels = f"WHERE {radius} >= 0 GROUP BY ceil(log2(least(greatest({radius}, 3e-5), 180)) / 2)"
             radii = self._session.preview(f"max(least({radius}, 180))", owner, levels)[0].to_pylist()
         else:
-            radii = [min(self._ceiling(near.radius), 180)]
+            radii = [min(self._upper_bound(near.radius), 180)]
         grid = Grid(self._session.new_name("g") + "_", near.one, radii)
         return source, grid, grid.equalities(near.other, near.radius)
 
-    def _ceiling(self, value: Value) -> float:
-        """No row's value is larger in size. For a radius such as 3 * SQRT(POWER(a.err, 2) + POWER(b.err, 2))."""
+    def _upper_bound(self, value: Value) -> float:
+        """A bound on the size of a radius such as 3 * SQRT(POWER(a.err, 2) + POWER(b.err, 2)), for every row."""
         value, sources = bare(value), sources_of(value)
         if not sources:
             return float(np.nan_to_num(abs(self._numbers([value])[0]), posinf=math.inf))
@@ -213,17 +213,17 @@ class _Planner:
             largest = f"max(abs(CAST({settled(value).sql} AS DOUBLE)))"
             return self._session.preview(largest, source)[0][0].as_py() or 0.0
         if value.op in ("+", "-", "coalesce", "ABS", "negative"):
-            return sum(map(self._ceiling, value.args))
+            return sum(map(self._upper_bound, value.args))
         if value.op == "case":
-            return max(map(self._ceiling, value.args[len(value.args) // 2 :]))
+            return max(map(self._upper_bound, value.args[len(value.args) // 2 :]))
         if value.op == "*":
-            return 0.0 if 0 in (factors := list(map(self._ceiling, value.args))) else math.prod(factors)
+            return 0.0 if 0 in (factors := list(map(self._upper_bound, value.args))) else math.prod(factors)
         if value.op == "SQRT":
-            return math.sqrt(self._ceiling(value.args[0]))
+            return math.sqrt(self._upper_bound(value.args[0]))
         number = number_in(bare(value.args[1])) if value.op in ("/", "POWER") else None
         if number and value.op == "/":
-            return self._ceiling(value.args[0]) / abs(number)
-        if number and 0 < number <= 4 and (base := self._ceiling(value.args[0])) < 1e50:
+            return self._upper_bound(value.args[0]) / abs(number)
+        if number and 0 < number <= 4 and (base := self._upper_bound(value.args[0])) < 1e50:
             return base**number
         return math.inf
 

@@ -104,7 +104,7 @@ class Scope:
     group_keys: dict[str, Value] = field(default_factory=dict)
     """GROUP BY's expressions by their SQL, each as it must be spelt wherever it recurs."""
     aliases: Sequence[Name] = ()
-    """The names given in the SELECT list. They are not in sight, but are often taken to be."""
+    """The names given in the SELECT list. A query cannot use them here, so they serve only to explain that."""
 
     def find(self, path: Sequence[Name]) -> Value | None:
         *table, name = path
@@ -118,17 +118,11 @@ class Scope:
         else:
             found = []
         if len(found) > 1:
-            choices = dict.fromkeys(
-                f"{column.source.label}.{quoted(column.name)}" for column in found if column.source
+            choices = {f"{each.source.label}.{quoted(each.name)}": None for each in found if each.source}
+            remedy = (
+                f"Write {' or '.join(choices)}." if len(choices) > 1 else "Give each its own name with AS."
             )
-            raise name.at.fault(
-                f"{name} could be any of {len(found)} columns. "
-                + (
-                    f"Write {' or '.join(choices)}."
-                    if len(choices) > 1
-                    else "Give each its own name with AS."
-                )
-            )
+            raise name.at.fault(f"{name} could be any of {len(found)} columns. {remedy}")
         if found:
             return use(found[0])
         outside = self.outer.find(path) if self.outer else None
@@ -149,18 +143,16 @@ class Scope:
         hint = suggestion(path[-1].text, (quoted(column.name) for column in self.columns), "columns")
         if path[-1].is_quoted:
             hint += " Text takes single quotes."
-        raise path[0].at.fault(f"There is no column {dotted(list(path))}. {hint}")
+        raise path[0].at.fault(f"There is no column {dotted(path)}. {hint}")
 
     def table(self, path: Sequence[Name]) -> Source:
         if source := self._source(path):
             return source
         hint = suggestion(path[-1].text, (source.label for source in self.sources), "tables in reach")
-        raise path[0].at.fault(f"No table is called {dotted(list(path))} here. {hint}")
+        raise path[0].at.fault(f"No table is called {dotted(path)} here. {hint}")
 
     def _source(self, path: Sequence[Name]) -> Source | None:
         found = [source for source in self.sources if source.is_called(path)]
         if len(found) > 1:
-            raise path[0].at.fault(
-                f"Two tables are called {dotted(list(path))}. Give each its own name with AS."
-            )
+            raise path[0].at.fault(f"Two tables are called {dotted(path)}. Give each its own name with AS.")
         return found[0] if found else None

@@ -17,7 +17,7 @@ from vo_qsel.store.parts import SKY_INDEX
 from vo_qsel.store.records import StoredTable
 
 _READS_BEFORE_KEEPING = 2
-"""Keeping a row group costs more than reading it, in fresh memory, and a sweep must not empty the cache."""
+"""A row group is cached only after this many reads, so that one sweep over the sky does not empty the cache."""
 _MOST_COUNTED = 10_000
 _FOOTER_BYTES_PER_CHUNK = 1000
 """About what Arrow holds in memory for each column of each row group."""
@@ -32,10 +32,15 @@ class RowGroups(NamedTuple):
     lowest: Integers
     highest: Integers
 
-    def touching(self, sky: Ranges) -> "RowGroups":
-        is_touched = np.searchsorted(sky[:, 1], self.lowest, "right") < np.searchsorted(
+    def ranges_met(self, sky: Ranges) -> tuple[Integers, Integers]:
+        """For each row group, the start and stop of the slice of ``sky`` that overlaps it."""
+        return np.searchsorted(sky[:, 1], self.lowest, "right"), np.searchsorted(
             sky[:, 0], self.highest, "right"
         )
+
+    def touching(self, sky: Ranges) -> "RowGroups":
+        first, last = self.ranges_met(sky)
+        is_touched = first < last
         return RowGroups(*(values[is_touched] for values in self))
 
     def rows_surely_in(self, sky: Ranges) -> int:
@@ -81,11 +86,8 @@ class SkyIndex:
         self, table: StoredTable, groups: RowGroups, sky: Ranges, columns: tuple[str, ...]
     ) -> Iterator[pa.RecordBatch]:
         """The rows in these ranges, in stored order, a batch for each row group."""
-        first = np.searchsorted(sky[:, 1], groups.lowest, "right")
-        last = np.searchsorted(sky[:, 0], groups.highest, "right")
-        for file, number, start, stop in zip(
-            groups.file.tolist(), groups.number.tolist(), first, last, strict=True
-        ):
+        places = zip(groups.file.tolist(), groups.number.tolist(), *groups.ranges_met(sky), strict=True)
+        for file, number, start, stop in places:
             index, batch = self._row_group(table.files[file], number, columns)
             yield batch.take(consecutive(*np.searchsorted(index, sky[start:stop]).T))
 

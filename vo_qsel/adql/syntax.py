@@ -1,6 +1,6 @@
 """The tree that a query's text is parsed into. Names in it have not been looked up yet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Name:
         return f'"{self.text}"' if self.is_quoted else self.text
 
 
-def dotted(path: list[Name]) -> str:
+def dotted(path: Sequence[Name]) -> str:
     return ".".join(map(str, path))
 
 

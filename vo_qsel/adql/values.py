@@ -73,6 +73,7 @@ class Value:
     """Safe to use as an operand without brackets."""
     kind: Kind
     op: str
+    """What made it: an operator, a function, ``column``, ``literal``, or ``widened`` for a cast or range check."""
     args: Sequence["Value"] = ()
     """Every value that it is made from, so that the tree can be searched."""
     info: ColumnInfo = NO_INFO
@@ -146,7 +147,7 @@ def bare(value: Value) -> Value:
 
 
 def once(values: Sequence[Value], template: Callable[..., str]) -> str:
-    """SQL that uses values several times, yet neither draws a RAND twice nor doubles in length at each nesting."""
+    """Fill a template that uses values several times. One that is long or holds RAND is worked out only once."""
     if all(len(value.sql) <= _LONGEST_REPEATED_SQL and "random()" not in value.sql for value in values):
         return template(*(value.sql for value in values))
     fields = ", ".join(f"'a{index}': {value.sql}" for index, value in enumerate(values))
@@ -183,7 +184,7 @@ def as_kind(value: Value, kind: Kind) -> Value:
 
 
 def require(value: Value, kinds: Sequence[Kind], user: str, at: Place) -> Value:
-    """Refuse a value of any other kind. NULL takes the first."""
+    """Refuse a value of any other kind; NULL becomes the first. ``user`` names what needs it, for the message."""
     if value.kind is Kind.NULL:
         return as_kind(value, kinds[0])
     if value.kind not in kinds:
@@ -224,7 +225,7 @@ def comparable(values: Sequence[Value], op: str, at: Place) -> list[Value]:
     kinds = {value.kind for value in typed}
     if op in _EQUALITIES and Kind.TEXT in kinds and kinds & set(INTEGERS):
         values = [as_kind(value, Kind.TEXT) if value.kind in INTEGERS else value for value in values]
-    if op in _EQUALITIES and Kind.LONG in kinds:
+    if op in _EQUALITIES and any(map(_may_be_long_id, values)):
         values = [_unless_rounded_id(value, at) if value.kind in REALS else value for value in values]
     kind = common_kind(values, f"The comparison {op}", at)
     if kind is Kind.TEXT and any(value.info.xtype == "timestamp" for value in typed):
@@ -233,8 +234,12 @@ def comparable(values: Sequence[Value], op: str, at: Place) -> list[Value]:
     return [value if kind in INTEGERS else as_kind(settled(value), kind) for value in values]
 
 
+def _may_be_long_id(value: Value) -> bool:
+    return value.kind is Kind.LONG and (value.op != "literal" or abs(value.constant) > 2**53)
+
+
 def _unless_rounded_id(real: Value, at: Place) -> Value:
-    """A long id that has been through a real number is equal to hundreds of its neighbours."""
+    """Refuse a real that is too large to be an exact id: it would equal hundreds of neighbouring ones."""
     low, high = 2.0 ** (24 if real.kind is Kind.FLOAT else 53), 2.0**64
     advice = "is a real number too large to hold every digit of an id, so it may match the wrong rows"
     if (number := number_in(real)) is not None:

@@ -175,9 +175,6 @@ def _column(column: Column) -> Element:
 
 
 def _key(key: Key) -> Element:
-    pairs = [
-        element("fkColumn", element("fromColumn", ours), element("targetColumn", theirs))
-        for ours, theirs in key.columns
-    ]
-    target = element("targetTable", key.target_table)
-    return element("foreignKey", target, pairs, optional("description", key.description))
+    ours, theirs = element("fromColumn", key.from_column), element("targetColumn", key.target_column)
+    target, pair = element("targetTable", key.target_table), element("fkColumn", ours, theirs)
+    return element("foreignKey", target, pair, optional("description", key.description))
