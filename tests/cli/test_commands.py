@@ -181,6 +181,21 @@ def test_a_runs_own_input_is_never_overwritten(tmp_path):
     assert Path("mine.csv").read_bytes() == before
 
 
+def test_pruning_spares_a_table_from_memory_while_its_run_exists(home):
+    with pytest.warns(vo_qsel.QselWarning):
+        vo_qsel.select(table=objects([1.0], [3.0]), offline=True)
+    typed("prune", "--older-than", 0)
+    assert "The list is the same" in typed("select", "--recipe", "run1")
+    typed("delete", "run1", "run2", "--yes")
+    typed("prune", "--older-than", 0)
+    assert not list(home.glob("cache/tables/*"))
+
+
+def test_a_limit_of_the_night_is_not_ignored_for_want_of_a_site(files):
+    typed("select", *CONE, *files)
+    assert "need a site and a night" in typed("targets", "run1", "--max-airmass", 1.2, fails=True)
+
+
 def test_a_rerun_can_take_back_a_survey(files):
     typed("select", *CONE, *files, "--without", "2mass")
     assert "2MASS counterpart" in typed("select", "--recipe", "run1", "--with", "2MASS")

@@ -17,6 +17,7 @@ from tests.selection.skies import objects, selected
 from vo_qsel.errors import InputError
 from vo_qsel.models.labels import read_labelled
 from vo_qsel.selection.designations import designation, named_box
+from vo_qsel.selection.finding import by_name
 from vo_qsel.selection.followup import Outcome, load_results
 from vo_qsel.selection.target_files import ds9_regions, starlist
 from vo_qsel.selection.targets import Goal, choose_targets
@@ -287,6 +288,11 @@ def test_decimal_commas_are_read_beside_an_unsure_redshift(store, tmp_path):
     assert "Redshifts marked as unsure were loaded like the others: row 2." in notes
     found = Outcome.of(store, run).rows.sort_by("ra")
     assert found["spec_z"].to_pylist() == pytest.approx([1.05, 1.21, 2.405])
+
+
+def test_row_id_may_serve_as_the_column_of_names(run):
+    name = designation(**{f"{axis}_deg": run.rows([5])[axis][0].as_py() for axis in ("ra", "dec")})
+    assert by_name(run, ["7", name, "x"], "row_id", np.full(3, -1)).tolist() == [7, 5, -1]
 
 
 def test_a_name_that_fits_two_objects_needs_a_position(store):

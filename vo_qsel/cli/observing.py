@@ -58,11 +58,12 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
     store = Store()
     run = store.run(name)
     chosen = choose_targets(store, run, *goal_and_night(**options))
+    if output:
+        write_targets(run, chosen.rows, output)
     click.echo("SIMULATED: " * run.summary.simulated + chosen.forecast)
     for note in chosen.notes:
         click.echo(note)
     if output:
-        write_targets(run, chosen.rows, output)
         click.echo(f"Wrote {len(chosen.rows):,} targets to {output}.")
     elif len(chosen.rows):
         _print_first(chosen.rows)

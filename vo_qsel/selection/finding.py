@@ -82,7 +82,7 @@ def _of_several_objects(run: Run, fits: Matches) -> Iterator[int]:
 
 def _in_own_column(run: Run, names: list[str | None], column: str) -> Matches:
     wanted, sources = pa.array(filter(None, names), pa.string()), dict[str | None, list[int]]()
-    for part in parts_of(run.table.reader([column, "row_id"])):
+    for part in parts_of(run.table.reader(list({column, "row_id"}))):
         is_wanted = pc.is_in(own := as_text(part[column]), wanted)
         pairs = zip(
             own.filter(is_wanted).to_pylist(), part["row_id"].filter(is_wanted).to_pylist(), strict=True

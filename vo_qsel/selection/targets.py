@@ -97,6 +97,8 @@ def goal_and_night(site: Any = None, night: Any = None, **options: Any) -> tuple
     }
     if (site is None) != (night is None):
         raise InputError("A site and a night go together. Give both, or neither.")
+    if site is None and any(value != getattr(Night, name) for name, value in limits.items()):
+        raise InputError("Limits on the airmass, the Moon and twilight need a site and a night. Give both.")
     return Goal(**options), None if site is None else Night(site_from(site), evening_from(night), **limits)
 
 

@@ -13,7 +13,11 @@ from vo_qsel.store.store import ONE_OFF, Store
 def prune(store: Store, older_than_days: float) -> dict[str, int]:
     """The bytes freed, by kind. Safe beside running selections and servers."""
     cutoff = time.time() - 86_400 * older_than_days
-    cached = [path for path in (store.home / "cache").rglob("*") if path.is_file()]
+    # A table that Python gave a run from memory lies in the cache, and cannot be fetched again.
+    inputs = {location for run in store.runs() for location in run.inputs}
+    cached = [
+        path for path in (store.home / "cache").rglob("*") if path.is_file() and str(path) not in inputs
+    ]
     # No query runs for a day, so older query folders were left by a killed server.
     spills = [
         folder
