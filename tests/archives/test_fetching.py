@@ -250,8 +250,8 @@ def test_training_spectra_are_secure_and_of_the_classes_asked_for(archives, serv
     archives.load("sdss", declared_table(made_up("sdss", ra, dec).to_pydict() | spectra))
     archives.load("first", made_up("first", ra[::10], dec[::10]))
 
-    rows = fetch_spectra(40, catalogs={"sdss": service})
-    radio = fetch_spectra(12, with_first=True, catalogs={"sdss": service})
+    rows = fetch_spectra(40, ["QSO", "STAR"], catalogs={"sdss": service})
+    radio = fetch_spectra(12, ["QSO", "STAR"], with_first=True, catalogs={"sdss": service})
 
     assert sorted(rows["spec_z"].to_pylist()) == [0.0] * 20 + [1.5] * 20
     assert len(radio) == 12

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.archives.native_tables import described
+from vo_qsel.archives.catalogs import open_catalog
+from vo_qsel.archives.recognise import recognise
 from vo_qsel.errors import InputError
 from vo_qsel.tables.astrometry import pick_astrometry, read_astrometry
 from vo_qsel.tables.columns import Header
@@ -18,6 +20,7 @@ from vo_qsel.tables.positions import (
     read_position,
 )
 from vo_qsel.tables.sexagesimal import format_dec, format_ra, parse_degrees
+from vo_qsel.tables.writing import write_table
 
 
 def astrometry(table):
@@ -198,3 +201,15 @@ def test_a_spectrums_date_and_allwises_apparent_motions_are_not_taken():
     assert astrometry(pa.table(vizier)).column_names == ["ra", "dec"]
     with_gaias = vizier | {"pmRA": [-3.12], "pmDE": [4.55]}
     assert astrometry(pa.table(with_gaias)).column_names == ["ra", "dec", "pmra", "pmdec"]
+
+
+def test_advice_on_a_surveys_file_names_the_survey(tmp_path):
+    rows = pa.table({"ra": [10.0, None], "dec": [1.0, None], "ra_01": [10.0, 11.0], "dec_01": [1.0, 2.0]})
+    write_table(rows.append_column("w1mpro", [[15.0, 16.0]]), tmp_path / "wise.csv")
+    notes = open_catalog("wise", str(tmp_path / "wise.csv")).notes
+    assert any(note.endswith("give --column wise.ra=ra_01 --column wise.dec=dec_01.") for note in notes)
+
+
+def test_positions_that_were_passed_over_are_named():
+    (note,) = recognise(pa.table({"RAB1950": [1.0], "DEB1950": [2.0]})).notes
+    assert note.startswith("No position was taken from 'RAB1950' and 'DEB1950': they seem to be Galactic or")

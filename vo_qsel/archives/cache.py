@@ -1,15 +1,14 @@
 """Whole replies on disk, so that an interrupted run resumes and a repeated one needs no network."""
 
 import hashlib
-import math
 import time
-import uuid
 from pathlib import Path
 
 import pyarrow as pa
 
-from vo_qsel.errors import ArchiveError
+from vo_qsel.errors import ArchiveError, InputError, StoreError
 from vo_qsel.settings import home_folder
+from vo_qsel.tables.writing import write_atomically
 
 _LAYOUT = "v1"
 
@@ -23,9 +22,9 @@ def cache_folder() -> Path:
 
 
 class ReplyCache:
-    """One service's replies. Files appear by rename, so none is ever seen half written."""
+    """One service's replies, each in a file that starts with its checksum."""
 
-    def __init__(self, url: str, max_age_s: float = math.inf) -> None:
+    def __init__(self, url: str, max_age_s: float) -> None:
         self._url, self._max_age_s = url, max_age_s
         self._folder = cache_folder() / "replies" / _LAYOUT
 
@@ -47,19 +46,14 @@ class ReplyCache:
         return pa.ipc.open_stream(stream).read_all()
 
     def put(self, key: bytes, table: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(
-            sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
-        ) as writer:
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
             writer.write_table(table)
         stream = sink.getvalue().to_pybytes()
         path = self._path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.part")
         try:
-            partial.write_bytes(hashlib.sha256(stream).digest() + stream)
-            partial.replace(path)
-        except FileNotFoundError:
-            pass  # The cache is being pruned.
-        finally:
-            partial.unlink(missing_ok=True)
+            write_atomically([hashlib.sha256(stream).digest(), stream], path)
+        except InputError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):  # If it is, the cache is being pruned.
+                raise StoreError(f"An archive's reply cannot be cached. {error}") from error

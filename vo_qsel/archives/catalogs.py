@@ -26,7 +26,7 @@ class Catalog(Protocol):
 
     @property
     def taken(self) -> dict[str, str]:
-        """Their column for each of ours, unless a declaration settles them."""
+        """Their column for each of ours. Empty if the survey's declaration names the columns."""
 
     @property
     def notes(self) -> list[str]:
@@ -85,7 +85,7 @@ def open_catalog(
         return LocalCatalog(survey, Path(location).expanduser(), overrides, near, progress)
     from vo_qsel.archives.remote import RemoteCatalog
 
-    return RemoteCatalog(survey, location, offline=offline, overrides=overrides, not_null=not_null)
+    return RemoteCatalog(survey, location, offline, overrides, not_null)
 
 
 def is_service(survey: Survey, location: str) -> bool:
@@ -112,11 +112,9 @@ def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[s
     return own | expanded(scoped, [survey])
 
 
-def fetch_whole(
-    name: str, overrides: Mapping[str, str] = {}, *, offline: bool = False, progress: Progress = silent
-) -> pa.Table:
+def fetch_whole(name: str, overrides: Mapping[str, str] = {}, progress: Progress = silent) -> pa.Table:
     """A small declared catalogue such as ``fbqs``, with those of its declared columns that are found."""
     from vo_qsel.archives.remote import fetch_unchanged
 
     survey = survey_named(name)
-    return recognise(fetch_unchanged(survey, offline=offline, progress=progress), overrides, survey).sources
+    return recognise(fetch_unchanged(survey, progress), overrides, survey).sources

@@ -56,11 +56,10 @@ def _columns_that_differ(service: Service, layout: Layout) -> Iterator[str]:
         name, _, unit = spelling.partition(":")
         if role not in layout.picks:
             close = header.nearest(name)
-            yield f"There is no column {name!r} for {role}" + (
-                f"; the nearest is {close!r}." if close else "."
-            )
+            hint = f"; the nearest is {close!r}" if close else ""
+            yield f"There is no column {name!r} for {role}{hint}."
         elif unit and units.factor(layout.picks[role].unit, unit) != 1:
-            yield f"{name!r} is in {layout.picks[role].unit}, not {unit}; the service's word is taken."
+            yield f"{name!r} is in {layout.picks[role].unit}, not {unit}; the service's unit is used."
     for role in ("ra", "dec"):
         if layout.sample[layout.picks[role].name].type == pa.float32():
             yield f"{layout.picks[role].name!r} has only 32 bits, which is coarse by up to 0.1 arcsec."

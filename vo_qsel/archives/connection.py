@@ -17,6 +17,7 @@ from vo_qsel.archives.cache import NotCachedError, ReplyCache
 from vo_qsel.archives.cones import Cones
 from vo_qsel.archives.dialect import Dialect, Query, Wanted
 from vo_qsel.archives.recognise import pick_columns
+from vo_qsel.archives.remarks import for_survey
 from vo_qsel.archives.skyserver import SkyServerDialect
 from vo_qsel.archives.surveys import Service, Survey
 from vo_qsel.archives.tap import TapDialect
@@ -76,7 +77,7 @@ class Connection:
             else:
                 quick = replace(self.service, timeout_s=min(self.service.timeout_s, _SAMPLE_TIMEOUT_S))
                 self._layout = self._lay_out(self._ask(query, access, quick))
-                self._keep(query.key, self._layout.sample)  # Only now: a table of no use is not cached.
+                self._keep(query.key, self._layout.sample)  # Not before: an unusable table is not cached.
         return self._layout
 
     def _lay_out(self, sample: pa.Table) -> Layout:
@@ -84,7 +85,8 @@ class Connection:
         if self._survey.whole:
             return Layout(sample, {}, [])
         if not self.service.columns:
-            return Layout(sample, *pick_columns(sample, self._overrides, self._survey))
+            picks, notes = pick_columns(sample, self._overrides, self._survey)
+            return Layout(sample, picks, [for_survey(note, self._survey) for note in notes])
         header = Header(sample.schema)
         picks = self._dialect.declared_picks(header)
         missing = {role: name for role, name in self.service.columns.items() if role not in picks}
@@ -161,7 +163,7 @@ class Connection:
 def _parts_needed(wanted: Wanted, expected: int, limit: int) -> int:
     """How to split a query of ``expected`` rows for a service that gives ``limit``, if splitting can help."""
     if wanted.picks and limit < expected < limit * _MOST_REQUESTS_FOR_ONE:
-        n_parts = min(math.ceil(1.5 * expected / limit), _MOST_PARTS)  # Half as many again, as rows cluster.
+        n_parts = min(math.ceil(1.5 * expected / limit), _MOST_PARTS)  # Rows cluster, hence the 1.5.
         if wanted.cones.split(n_parts):
             return n_parts
     raise ReplyError(f"it counts {expected:,} rows in a query, but gives {limit:,}")

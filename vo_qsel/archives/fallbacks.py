@@ -95,7 +95,7 @@ class Fallbacks:
         return bool(release) and release == self.answered[0].service.release and not self._is_url
 
     def _give_up_if_failed(self, connection: Connection, started: float) -> None:
-        """Don't wait again for what another thread, or another table at this URL, has just waited for."""
+        """Repeat the error if, since this fetch began, the connection has failed or its URL was found to be down."""
         for other, (error, at) in list(self._failures.items()):
             is_down = other.service.url == connection.service.url and not isinstance(error, RefusedError)
             if at >= started and (other is connection or is_down):
@@ -134,11 +134,7 @@ def describe(service: Service) -> str:
 
 def _services_at(survey: Survey, location: str | None) -> list[Service]:
     if not location or "://" not in location:
-        named = (
-            service
-            for service in survey.services
-            if (location or service.name).lower() == service.name.lower()
-        )
+        named = [each for each in survey.services if not location or each.name.lower() == location.lower()]
         return [service for service in named if service.url]
     url, _, table = location.partition("#")
     if not re.fullmatch(r"(?i)https?://[^\s/\[\]]*(\[[0-9a-f:]+\])?(:\d+)?(?<!/)(/\S*)?", url):
@@ -153,9 +149,8 @@ def _services_at(survey: Survey, location: str | None) -> list[Service]:
     tables = {service.table: service for service in layouts if service.table}
     if table:
         table = unquote(table)
-        table = (
-            f'"{table}"' if "/" in table and '"' not in table else table
-        )  # As VizieR's are usually written.
+        if "/" in table and '"' not in table:  # VizieR's names are usually typed without their quotes.
+            table = f'"{table}"'
         tables = {table: tables.get(table, layouts[0])}
     if not tables:
         raise InputError(

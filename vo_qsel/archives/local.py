@@ -48,9 +48,7 @@ class LocalCatalog:
             placing = partial(_declared, picks, survey)
             self._table = SkyTable(files, picked_names(picks), position, placing, copy, progress, near)
         except InputError as error:
-            raise InputError(
-                f"{path}, given as {survey.label}: {for_survey(str(error), survey)}"
-            ) from error
+            raise InputError(f"{path}, given as {survey.label}: {for_survey(str(error), survey)}") from error
         self.taken = taken_names(picks)
         self.notes = [*files.notes, *(for_survey(note, survey) for note in notes)]
         n_unplaced = self._table.n_unplaced

@@ -36,6 +36,11 @@ def why_no_magnitudes(header: Header) -> str:
     return ""
 
 
+def for_survey(advice: str, survey: Survey) -> str:
+    """A bare ``--column ra=`` is about the primary table, so advice on a survey's table must name the survey."""
+    return re.sub(r"--column (ra|dec)=", rf"--column {survey.name}.\1=", advice)
+
+
 def remarks(table: pa.Table, header: Header, picks: Picks, surveys: list[Survey]) -> Iterator[str]:
     for survey in surveys:
         for band, offset in survey.ab_offsets.items():
@@ -47,15 +52,20 @@ def remarks(table: pa.Table, header: Header, picks: Picks, surveys: list[Survey]
             f"If that is wrong, give --column pmra={pick.name}:mas/yr, and likewise pmdec."
         )
     if "ra" in picks:
-        yield from _on_positions(table, header, picks)
+        yield from _notes_on_positions(table, header, picks)
+    elif other := [repr(name) for name in header.names if is_other_frame(header, name)][:2]:
+        yield (
+            f"No position was taken from {' and '.join(other)}: they seem to be Galactic or of another equinox. "
+            "To use them, convert them to ICRS first, as with TOPCAT or astropy's SkyCoord."
+        )
     for kind in ("psf", "model"):
         bands = [band for band in "ugriz" if f"{kind}_{band}" in picks]
         if 0 < len(bands) < 5:
             yield f"Only the bands {', '.join(bands)} were found for SDSS {kind} magnitudes."
-    yield from _on_unreadable_cells(table, picks)
+    yield from _notes_on_unreadable_cells(table, picks)
 
 
-def _on_positions(table: pa.Table, header: Header, picks: Picks) -> Iterator[str]:
+def _notes_on_positions(table: pa.Table, header: Header, picks: Picks) -> Iterator[str]:
     ra_name, dec_name = picks["ra"].name, picks["dec"].name
     if is_other_frame(header, ra_name):
         yield f"{ra_name!r} seems to be Galactic or of another equinox, but was read as ICRS, as you asked."
@@ -84,7 +94,7 @@ def _may_be_hours(table: pa.Table, picks: Picks) -> bool:
     return bool(len(ra) >= 10 and ra.max() <= 24 and np.ptp(ra) > 1 and np.ptp(dec) > max(20, 2 * np.ptp(ra)))
 
 
-def _on_unreadable_cells(table: pa.Table, picks: Picks) -> Iterator[str]:
+def _notes_on_unreadable_cells(table: pa.Table, picks: Picks) -> Iterator[str]:
     """Cells such as "<15.2" are read as missing."""
     notes = []
     for role, pick in picks.items():

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vo_qsel.archives.cones import Cones, covering
-from vo_qsel.archives.connection import Access, Connection
+from vo_qsel.archives.connection import Access, Connection, Layout
 from vo_qsel.archives.converting import convert
 from vo_qsel.archives.fallbacks import Fallbacks, describe
 from vo_qsel.archives.recognise import taken_names
 from vo_qsel.archives.surveys import Survey
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.regions import Region
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import ra_dec
 
 _CACHED = Access(cached_only=True)
 _FIRST_SORT_KEYS = ("dec", "ra", "sdss_id", "spec_z_warning")
@@ -27,13 +27,7 @@ class RemoteCatalog:
     is_local = False
 
     def __init__(
-        self,
-        survey: Survey,
-        location: str | None = None,
-        *,
-        offline: bool = False,
-        overrides: Mapping[str, str] = {},
-        not_null: str = "",
+        self, survey: Survey, location: str | None, offline: bool, overrides: Mapping[str, str], not_null: str
     ) -> None:
         self._survey, self._not_null = survey, not_null
         self._services = Fallbacks(survey, location, offline, overrides)
@@ -49,13 +43,11 @@ class RemoteCatalog:
             nonlocal done
             done = 0
             layout = connection.layout(access)
-            tables = [convert(layout.sample.slice(0, 0), layout.picks, [self._survey])]
+            tables = [self._no_rows(layout)]
             for cones in cover:
                 for n_cones, reply in connection.rows(cones, access, self._not_null):
                     rows = convert(reply, layout.picks, [self._survey])
-                    tables.append(
-                        rows.filter(region.contains(floats(rows, "ra"), floats(rows, "dec"), margin_deg))
-                    )
+                    tables.append(rows.filter(region.contains(*ra_dec(rows), margin_deg)))
                     done += n_cones
                     progress(step, done, total)
             return pa.concat_tables(tables)
@@ -72,9 +64,12 @@ class RemoteCatalog:
     def count(self, region: Region, margin_arcsec: float = 0.0) -> None:
         return None
 
+    def _no_rows(self, layout: Layout) -> pa.Table:
+        return convert(layout.sample.slice(0, 0), layout.picks, [self._survey])
+
     def _in_first_schema(self, rows: pa.Table) -> pa.Table:
-        layout = self._services.answered[0].layout(_CACHED)
-        schema = convert(layout.sample.slice(0, 0), layout.picks, [self._survey]).schema
+        """A fallback may have other columns than the service that answered first."""
+        schema = self._no_rows(self._services.answered[0].layout(_CACHED)).schema
         present = set(rows.column_names)
         columns = [
             rows[field.name] if field.name in present else pa.nulls(len(rows), field.type) for field in schema
@@ -114,7 +109,7 @@ class RemoteCatalog:
 
 
 def _one_spectrum_each(rows: pa.Table) -> pa.Table:
-    """A join gives an object once for each of its spectra. Of sorted rows the first stays, the least warned of."""
+    """A join gives an object once for each spectrum. Keep the first: as sorted, it has the lowest ``zWarning``."""
     if len(rows) < 2 or not {"sdss_id", "spec_id"} <= set(rows.column_names):
         return rows
     ids, spectra = rows["sdss_id"], rows["spec_id"]
@@ -132,7 +127,7 @@ def _digest(rows: pa.Table) -> bytes:
     return digest.digest()
 
 
-def fetch_unchanged(survey: Survey, *, offline: bool = False, progress: Progress = silent) -> pa.Table:
+def fetch_unchanged(survey: Survey, progress: Progress) -> pa.Table:
     """All the rows and columns of a small catalogue, as its service gives them."""
 
     def work(connection: Connection, access: Access) -> pa.Table:
@@ -140,6 +135,6 @@ def fetch_unchanged(survey: Survey, *, offline: bool = False, progress: Progress
         return table
 
     step = f"Fetching the {survey.label}"
-    table = Fallbacks(survey, None, offline, {}).ask(work, lambda: progress(step, 0, 1))
+    table = Fallbacks(survey, None, offline=False, overrides={}).ask(work, lambda: progress(step, 0, 1))
     progress(step, 1, 1)
     return table

@@ -12,17 +12,18 @@ from vo_qsel.errors import ArchiveError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky import healpix
 from vo_qsel.sky.regions import Box, Cone, Patches
-from vo_qsel.tables.arrays import floats
+from vo_qsel.tables.arrays import floats, ra_dec
 
 _NORTHERN_CAP = Box(120, 240, 0, 60)
 """Covered throughout by SDSS's imaging and spectra, and by FIRST."""
 _FIELD_ORDER = 4
 _FIELD_RADIUS_DEG = 1.25
 _GOOD_WARNINGS = (0, 16)
+"""Values of ``zWarning``: none, or MANY_OUTLIERS alone."""
 
 
 def training_fields() -> list[Cone]:
-    """Cones that do not overlap, in a fixed order of which any beginning is spread over the cap."""
+    """Cones that do not overlap, in a fixed order. However few are used, they are spread over the cap."""
     ra, dec = healpix.cell_centres(np.arange(healpix.n_cells(_FIELD_ORDER)), _FIELD_ORDER)
     inside = np.flatnonzero(_NORTHERN_CAP.contains(ra, dec))
     spread = inside[np.argsort(np.arange(len(inside)) * (5**0.5 - 1) / 2 % 1)]
@@ -31,11 +32,10 @@ def training_fields() -> list[Cone]:
 
 def fetch_spectra(
     n_rows: int,
-    classes: Sequence[str] = ("QSO", "STAR"),
+    classes: Sequence[str],
     *,
     with_first: bool = False,
-    catalogs: Mapping[str, str] = {},
-    offline: bool = False,
+    catalogs: Mapping[str, str],
     progress: Progress = silent,
 ) -> pa.Table:
     """Up to ``n_rows`` SDSS sources of these spectroscopic classes, mixed as SDSS observed them.
@@ -50,8 +50,8 @@ def fetch_spectra(
     catalogs
         Locations, as for `open_catalog`, by survey.
     """
-    sdss = open_catalog("sdss", catalogs.get("sdss"), offline=offline, not_null="spec_z")
-    first = open_catalog("first", catalogs.get("first"), offline=offline) if with_first else None
+    sdss = open_catalog("sdss", catalogs.get("sdss"), not_null="spec_z")
+    first = open_catalog("first", catalogs.get("first")) if with_first else None
     tables, found = [], 0
     progress("Fetching SDSS spectra", 0, n_rows)
     for rows in _by_field(sdss, first, classes):
@@ -80,6 +80,6 @@ def _by_field(sdss: Catalog, first: Catalog | None, classes: Sequence[str]) -> I
         rows = rows.filter(keep & (np.nan_to_num(floats(rows, "sdss_mode"), nan=1) == 1))
         if first and len(rows):
             radio = first.fetch(field, radius_arcsec)
-            around = Patches(floats(radio, "ra"), floats(radio, "dec"), radius_arcsec / 3600)
-            rows = rows.filter(around.contains(floats(rows, "ra"), floats(rows, "dec")))
+            around = Patches(*ra_dec(radio), radius_arcsec / 3600)
+            rows = rows.filter(around.contains(*ra_dec(rows)))
         yield rows

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+import pyarrow as pa
 
 from vo_qsel import __version__
 from vo_qsel.archives.surveys import Service
@@ -16,8 +18,6 @@ from vo_qsel.errors import ArchiveError
 
 if TYPE_CHECKING:
     import requests
-
-Parsed = TypeVar("Parsed")
 
 MAX_REPLY_BYTES = 1 << 30
 LONGEST_WAIT_S = 120.0
@@ -67,9 +67,9 @@ def gist(text: str) -> str:
 def ask(
     service: Service,
     send: Callable[["requests.Session"], "requests.Response"],
-    parse: Callable[[bytes, int], Parsed],
+    parse: Callable[[bytes, int], pa.Table],
     before_attempt: Callable[[], None],
-) -> Parsed:
+) -> pa.Table:
     """Send a request until its reply parses, or the service's attempts are used up.
 
     Parameters
@@ -144,7 +144,7 @@ def _check_busy(response: "requests.Response") -> None:
     message = f"HTTP {response.status_code} {gist(response.reason or '')}".strip()
     if wait_s > LONGEST_WAIT_S:
         raise BusyError(f"{message}, asking us to wait {wait_s:.0f} s", attempts=1)
-    # The others may be a gateway giving up on this very query.
+    # 408, 502 and 504 may mean that this query is too slow, and not that the service is busy.
     raise (BusyError if response.status_code in (429, 503) else ReplyError)(message, wait_s=wait_s)
 
 
