@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from vo_qsel.adql import scoring, session
+from vo_qsel.adql import finishing, scoring
 from vo_qsel.tables.layout import RowsOnDisk
 
 MAGNITUDES = "u, u - 0.2, u - 0.3, a.x, 18.5"
@@ -13,7 +13,7 @@ MAGNITUDES = "u, u - 0.2, u - 0.3, a.x, 18.5"
 @pytest.fixture
 def uploads(monkeypatch):
     """Tables in several chunks, with nulls, whose answers come in several batches."""
-    monkeypatch.setattr(session, "BATCH_ROWS", 128)
+    monkeypatch.setattr(finishing, "BATCH_ROWS", 128)
     random = np.random.default_rng(5)
 
     def table(ids, **more):
@@ -62,7 +62,9 @@ def test_one_call_of_the_model_serves_a_whole_batch(engine, monkeypatch):
     batch_sizes, scored = [], scoring.scored
     monkeypatch.setattr(scoring, "scored", lambda args: batch_sizes.append(len(args[0])) or scored(args))
     query = "SELECT qsel_prob(u, u, u, u, u), qsel_zphot(u, u, u, u, u) FROM TAP_UPLOAD.t"
-    engine.run(query, uploads={"t": pa.table({"u": np.linspace(18, 21, 5000)})})
+    engine.run(
+        query, uploads={"t": pa.table({"u": pa.chunked_array(np.linspace(18, 21, 5000).reshape(2, -1))})}
+    )
     assert batch_sizes == [5000]
 
 

@@ -5,15 +5,17 @@ asked for row numbers and for the model's arguments instead.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from vo_qsel.adql.scopes import Source
+from vo_qsel.adql.session import BATCH_ROWS
 from vo_qsel.adql.values import NUMBERS, Kind, Value, is_read_as_declared
 from vo_qsel.parallel import on_all_cores
+from vo_qsel.tables.layout import parts_of
 
 _Maker = Callable[..., list[pa.Array]]
 
@@ -52,9 +54,13 @@ class Finishing:
         self._order = np.argsort(places).tolist()
         self._has_scores = bool(calls)
 
-    def batches(self, answers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def batches(self, answers: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         """The selected columns, from the `asked` ones."""
-        yield from (on_all_cores if self._has_scores else map)(self._finished, filter(len, answers))
+        if len(self._steps) == 1:
+            return iter(answers)
+        # DuckDB's batches are no longer than the chunks that it reads.
+        full = (batch for part in parts_of(answers) for batch in part.combine_chunks().to_batches(BATCH_ROWS))
+        return (on_all_cores if self._has_scores else map)(self._finished, filter(len, full))
 
     def _finished(self, answer: pa.RecordBatch) -> pa.RecordBatch:
         given = answer.columns

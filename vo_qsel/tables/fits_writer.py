@@ -128,7 +128,7 @@ def _with_heap_pointers(
         yield piece
 
 
-def _rows(columns: Sequence[Column], extents: Sequence[_Extent], piece: list[Any]) -> bytes:
+def _rows(columns: Sequence[Column], extents: Sequence[_Extent], piece: list[Any]) -> memoryview:
     fields = []
     for column, extent, cells in zip(columns, extents, piece, strict=True):
         if column.is_ragged:
@@ -140,4 +140,4 @@ def _rows(columns: Sequence[Column], extents: Sequence[_Extent], piece: list[Any
             fields.append((column.elements(cells) ^ np.uint64(_UNSIGNED_ZERO), column.dtype))
         else:
             fields.append((column.elements(cells, b"\0"), column.dtype))
-    return packed_rows(fields, len(piece[0])).tobytes()
+    return packed_rows(fields, len(piece[0])).reshape(-1).data

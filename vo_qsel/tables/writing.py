@@ -15,6 +15,7 @@ _SEPARATORS = {"csv": ",", "tsv": "\t"}
 def encode(table: Source, form: Format, *, status: str | None = None) -> Iterator[bytes]:
     """Yield a table's file in pieces of a few megabytes.
 
+    A piece may be a memoryview, which spares a copy.
     ``status`` is TAP's QUERY_STATUS, "OK" or "OVERFLOW"; CSV and TSV have no place for it. VOTable and FITS
     take all of a reader's rows, through a temporary file if they are many, before yielding anything.
     """
