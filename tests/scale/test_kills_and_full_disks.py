@@ -1,5 +1,6 @@
 """Every table acknowledged before a fault is whole after it, and no partial one is visible."""
 
+import os
 import random
 import subprocess
 import sys
@@ -86,3 +87,13 @@ publishing.publish(store.Store(), pyarrow.table({"x": [1]}), "mine")
     assert store.catalogs() == []
     assert prune(store, 0)["unfinished runs"] > 0
     assert not orphan.exists()
+
+
+def test_a_killed_querys_working_files_are_pruned_and_a_living_ones_are_not(store):
+    killed, living = store.home / "query-killed", store.home / "query-living"
+    for folder in (killed, living):
+        folder.mkdir(parents=True)
+        (folder / "spilled.tmp").write_bytes(bytes(100))
+    os.utime(killed, (0, 0))
+    prune(store, 0)
+    assert (killed.exists(), living.exists()) == (False, True)
