@@ -30,7 +30,8 @@ def candidates(
     keep_flagged: bool | None = None,
 ) -> Table:
     """A stored run's candidates, best first. A cut that is not given stays as the run had it."""
-    return to_astropy(candidates_at(Store().run(run_name(run)), min_p, max_i, keep_extended, keep_flagged))
+    cuts = {"max_i": max_i, "keep_extended": keep_extended, "keep_flagged": keep_flagged}
+    return to_astropy(candidates_at(Store().run(run_name(run)), min_p, **cuts))
 
 
 def sources(run: str | Table, columns: Sequence[str] | None = None) -> Table:

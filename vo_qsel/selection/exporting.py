@@ -9,17 +9,9 @@ from vo_qsel.selection.cuts import cuts_from, cuts_of, ranked
 from vo_qsel.store.records import Run, with_recipe
 
 
-def candidates_at(
-    run: Run,
-    min_p: float | None = None,
-    max_i: float | None = None,
-    keep_extended: bool | None = None,
-    keep_flagged: bool | None = None,
-) -> pa.Table:
+def candidates_at(run: Run, min_p: float | None = None, **other_cuts: float | None) -> pa.Table:
     """Best first. ``is_candidate`` and the recipe that the table carries describe the new list."""
-    cuts = cuts_from(
-        cuts_of(run), min_p=min_p, max_i=max_i, keep_extended=keep_extended, keep_flagged=keep_flagged
-    )
+    cuts = cuts_from(cuts_of(run), min_p=min_p, **other_cuts)
     if cuts == cuts_of(run):
         return run.candidates()
     rows = ranked(run, cuts)

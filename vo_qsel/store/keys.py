@@ -1,7 +1,7 @@
 """Tables sorted by a column of integer keys: sorting, merging, and finding the rows with some keys."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -56,9 +56,9 @@ def keys_of(rows: pa.Table) -> Integers:
     return rows[KEY].to_numpy()
 
 
-def marks_of(keys: Integers) -> Integers:
-    """An even sample of sorted keys, for `Block.marks`."""
-    return keys[np.linspace(0, len(keys) - 1, min(len(keys), _MARKS)).astype(np.int64)]
+def marks_of(rows: pa.Table) -> Integers:
+    """An even sample of the keys, for `Block.marks`."""
+    return keys_of(rows)[np.linspace(0, len(rows) - 1, min(len(rows), _MARKS)).astype(np.int64)]
 
 
 def within(rows: pa.Table, wanted: Ranges) -> pa.Table:
@@ -70,15 +70,13 @@ def within(rows: pa.Table, wanted: Ranges) -> pa.Table:
     return rows.take(consecutive(starts, stops))
 
 
-class Block(Protocol):
+@dataclass(frozen=True, eq=False)
+class Block:
     """Some rows, whose keys are known roughly without reading them."""
 
-    @property
-    def n_rows(self) -> int: ...
-
-    @property
-    def marks(self) -> Integers:
-        """Rising keys, from the least to the greatest, with about as many rows between any two."""
+    n_rows: int
+    marks: Integers
+    """Rising keys, from the least to the greatest, with about as many rows between any two."""
 
 
 class KeyIndex:

@@ -4,7 +4,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from vo_qsel.errors import InputError
 from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.sphere import Integers
-from vo_qsel.store.keys import keys_of
+from vo_qsel.store.keys import Block, keys_of
 from vo_qsel.tables.folders import TableFile, TableFiles
 
 STRAY_DEG = 1 / 3600
@@ -39,7 +38,7 @@ class Partitions:
     ) -> None:
         self._files, self._columns, self._sort = files, columns, sort
         firsts = accumulate((file.n_rows for file in files.files), initial=0)
-        self.blocks = [_Partition(*pair) for pair in zip(files.files, firsts, strict=False)]
+        self.blocks = list(map(_Partition.of, files.files, firsts))
         self._kept, self._rims = _Recent(_KEPT_PARTITIONS_BYTES), _Recent(_KEPT_RIMS_BYTES)
 
     def rows(self, number: int) -> pa.Table:
@@ -76,26 +75,21 @@ class Partitions:
         return rows
 
 
-@dataclass(frozen=True)
-class _Partition:
+@dataclass(frozen=True, eq=False)
+class _Partition(Block):
     """A file of a HATS catalogue. Its rows are taken to be spread evenly over its cell."""
 
     file: TableFile
     first_row: int
+    span: Integers
 
-    @property
-    def n_rows(self) -> int:
-        return self.file.n_rows
-
-    @cached_property
-    def span(self) -> Integers:
-        order, index = self.file.cell or (0, 0)
-        return ranges.of_cells(np.array([index]), order)[0]
-
-    @property
-    def marks(self) -> Integers:
-        low, high = self.span.tolist()
-        return np.array([low + (high - 1 - low) * step // 63 for step in range(64)])
+    @classmethod
+    def of(cls, file: TableFile, first_row: int) -> "_Partition":
+        order, index = file.cell or (0, 0)
+        span = ranges.of_cells(np.array([index]), order)[0]
+        low, high = span.tolist()
+        marks = np.array([low + (high - 1 - low) * step // 63 for step in range(64)])
+        return cls(file.n_rows, marks, file, first_row, span)
 
     def holds(self, keys: Integers) -> np.ndarray:
         return (keys >= self.span[0]) & (keys < self.span[1])

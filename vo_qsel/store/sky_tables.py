@@ -6,7 +6,6 @@ A small one is held in memory and a HATS catalogue is read where it lies. Any ot
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -20,7 +19,6 @@ from vo_qsel.progress import Progress
 from vo_qsel.sky import ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
-from vo_qsel.sky.sphere import Integers
 from vo_qsel.store import sky_order
 from vo_qsel.store.keys import KEY, Block, KeyIndex, keyed, keys_of, marks_of, taken, within
 from vo_qsel.store.partitions import STRAY_DEG, Partitions, can_stay_in_place
@@ -71,7 +69,7 @@ class SkyTable:
             self._partitions = Partitions(files, columns, self._sort)
             self._blocks = self._partitions.blocks
         elif files.is_small:
-            self._blocks = [_Whole(len(self._whole[1]), marks_of(keys_of(self._whole[1])))]
+            self._blocks = [Block(len(self._whole[1]), marks_of(self._whole[1]))]
         else:
             self._blocks = saved = self._sorted_copy(copy_folder, progress)
             self.copied_bytes = sum(piece.n_bytes for piece in saved)
@@ -95,7 +93,7 @@ class SkyTable:
         if not (parts := [part for part in parts if len(part)]):
             return self.no_rows
         found = pa.concat_tables(parts)
-        if isinstance(self._blocks[0], _Whole):
+        if not (self._partitions or isinstance(self._blocks[0], SavedPiece)):
             return taken(self._whole[0], found[ROW]).append_column(KEY, found[KEY])
         return found
 
@@ -166,11 +164,3 @@ class SkyTable:
 
 def _sorted(placing: Placing, raw: pa.Table, first_row: int) -> pa.Table:
     return keyed(*numbered(*placing(raw), first_row))
-
-
-@dataclass(frozen=True, eq=False)
-class _Whole:
-    """The one block of a small table. It holds no rows, so that they are not pickled."""
-
-    n_rows: int
-    marks: Integers

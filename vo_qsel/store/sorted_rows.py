@@ -17,7 +17,7 @@ from vo_qsel.progress import Progress
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Integers
 from vo_qsel.store import sky_order
-from vo_qsel.store.keys import KEY, KeyIndex, keyed, keys_of, marks_of, merge, within
+from vo_qsel.store.keys import KEY, Block, KeyIndex, keyed, keys_of, marks_of, merge, within
 from vo_qsel.store.parts import storable
 from vo_qsel.store.sky_order import NOWHERE, ROW, numbered
 from vo_qsel.store.spool import Piece, SavedPiece, Spool
@@ -84,7 +84,7 @@ class SortedRows:
         self._blocks: list[_Held] | list[SavedPiece]
         if n_bytes <= in_memory_bytes():
             whole, found, _ = sort(0, sample_of(rows))
-            self._blocks = [_Held(whole, len(whole), marks_of(keys_of(whole)))]
+            self._blocks = [_Held(len(whole), marks_of(whole), whole)]
         else:
             part_rows = sky_order.SORTED_BYTES // self._row_bytes + 1
             spool = Spool(folder, part_rows // _BATCHES_IN_A_PART + 1)
@@ -116,10 +116,8 @@ class SortedRows:
 
 
 @dataclass(frozen=True, eq=False)
-class _Held:
+class _Held(Block):
     rows: pa.Table
-    n_rows: int
-    marks: Integers
 
     def within(self, wanted: Ranges) -> pa.Table:
         return within(self.rows, wanted)

@@ -20,7 +20,7 @@ from vo_qsel.errors import StoreError
 from vo_qsel.parallel import in_threads
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sphere import Integers
-from vo_qsel.store.keys import KEY, KeyIndex, keys_of, marks_of, merge, within
+from vo_qsel.store.keys import KEY, Block, KeyIndex, marks_of, merge, within
 from vo_qsel.store.parts import written_whole
 
 FORMAT_VERSION = 1
@@ -43,11 +43,9 @@ def job_name(*decisive: object) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class SavedPiece:
+class SavedPiece(Block):
     path: Path
-    n_rows: int
     n_bytes: int
-    marks: Integers
     batch_starts: Integers
     """The first key of each record batch of the file."""
 
@@ -106,9 +104,7 @@ class Spool:
         path = self._path(len(self.pieces))
         rows = _mapped(path)
         batch_starts = np.array([keys[0].as_py() for keys in rows[KEY].chunks if len(keys)], np.int64)
-        self.pieces.append(
-            SavedPiece(path, len(rows), path.stat().st_size, marks_of(keys_of(rows)), batch_starts)
-        )
+        self.pieces.append(SavedPiece(len(rows), marks_of(rows), path, path.stat().st_size, batch_starts))
         self.tally.update(json.loads(rows.schema.metadata[b"tally"]))
         self.notes |= dict.fromkeys(json.loads(rows.schema.metadata[b"notes"]))
 
