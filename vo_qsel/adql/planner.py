@@ -23,7 +23,7 @@ from vo_qsel.sky.sphere import Floats, has_position
 from vo_qsel.store.records import StoredTable
 
 _MOST_LOOKUPS = 2_000_000
-_ROWS_PER_LOOKUP = 8
+_ROWS_PER_LOOKUP = 32
 """Looking a position up in the sky index costs about as much as passing this many rows through a join."""
 _UNKNOWN_ROWS = 100_000
 
