@@ -50,10 +50,14 @@ def require_both_classes(labelled: Labelled, least: int = MIN_CLASS_ROWS) -> Non
         )
 
 
+def wanted_inputs(estimator: Any, inputs: str | Sequence[str] | None) -> str | Sequence[str]:
+    """The inputs that the user names, or else those that the estimator declares."""
+    return inputs or getattr(estimator, "default_inputs", "colours")
+
+
 def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] | None) -> Sample:
-    """Take the inputs that the user names, or else those that the estimator declares."""
     require_both_classes(labelled)
-    wanted = inputs or getattr(estimator, "default_inputs", "colours")
+    wanted = wanted_inputs(estimator, inputs)
     if wanted == "radio":
         labelled, wanted = _radio_inputs(labelled)
     required = resolve_inputs(wanted, labelled.sources)

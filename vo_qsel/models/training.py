@@ -19,7 +19,7 @@ from vo_qsel.models.metrics import measure
 from vo_qsel.models.model_file import Record
 from vo_qsel.models.quasar_map import QuasarMap
 from vo_qsel.models.registry import stored_path
-from vo_qsel.models.samples import Sample, make_sample
+from vo_qsel.models.samples import Sample, make_sample, wanted_inputs
 from vo_qsel.models.trained import TrainedModel, assessed, fingerprints
 from vo_qsel.progress import Progress, silent
 
@@ -79,7 +79,7 @@ def train(
     if table is None:
         from vo_qsel.models.archive_sample import fetch_labelled
 
-        wanted = inputs or getattr(estimator, "default_inputs", "colours")
+        wanted = wanted_inputs(estimator, inputs)
         inputs = "sdss-first" if wanted == "radio" else wanted
         labelled = fetch_labelled(inputs, _as_list(against), archive_rows, catalogs or {}, progress)
     elif archive_rows or catalogs:
