@@ -176,10 +176,12 @@ def _column_info(column: Any) -> ColumnInfo:
     )
 
 
-@lru_cache(maxsize=256)
 def _unit_text(unit: units.UnitBase | None) -> str:
-    if unit is None or isinstance(unit, units.UnrecognizedUnit):
-        return str(unit or "")
+    return str(unit or "") if unit is None or isinstance(unit, units.UnrecognizedUnit) else _vounit(unit)
+
+
+@lru_cache(maxsize=256)
+def _vounit(unit: units.UnitBase) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", units.UnitsWarning)
