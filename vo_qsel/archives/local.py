@@ -1,7 +1,7 @@
 """A survey's rows from a file or a folder on this machine."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -75,12 +75,8 @@ class LocalCatalog:
 
     def provenance(self) -> dict[str, str]:
         files, n_unplaced = self._files, self._table.n_unplaced
-        stated = {"file": files.path.name, "rows": str(files.n_rows), "digest": self._digest}
+        stated = {"file": files.path.name, "rows": str(files.n_rows), "digest": files.version}
         return stated | ({"rows_without_position": str(n_unplaced)} if n_unplaced else {})
-
-    @cached_property
-    def _digest(self) -> str:
-        return self._files.checksum() if self._files.is_small else f"listing:{self._files.digest}"
 
 
 def _declared(picks: Picks, survey: Survey, rows: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray]:

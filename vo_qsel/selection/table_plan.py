@@ -59,7 +59,7 @@ class TablePlan(plans.Plan):
         self.notes += notes if "ra" in self._picks else [*notes, NO_POSITIONS]
         if isinstance(rows, TableFiles):
             self.notes += rows.notes
-            self.provenance["table_digest"] = rows.checksum() if rows.is_small else f"listing:{rows.digest}"
+            self.provenance["table_digest"] = rows.version
         self._rows = SortedRows(rows, self._examined, scratch, progress)
         shared = set(self._sources(blank).schema.names) & set(blank.schema.names)
         self._same = shared - self._rows.failed

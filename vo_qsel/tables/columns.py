@@ -105,7 +105,9 @@ class Header:
 
     def nearest(self, name: str) -> str:
         """The name most like this one, or an empty string if none is."""
-        return next(iter(get_close_matches(name, self.names, n=1, cutoff=0.3)), "")
+        same_start = [other for other in self.names if folded(other)[:2] == folded(name)[:2]]
+        close = get_close_matches(name, self.names, n=1) or get_close_matches(name, same_start, n=1, cutoff=0)
+        return close[0] if close else ""
 
     def listing(self) -> str:
         more = len(self.names) - _LISTED_COLUMNS

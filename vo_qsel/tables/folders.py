@@ -136,8 +136,11 @@ class TableFiles:
         listing = [(file.path.relative_to(self.path).as_posix(), file.stamp) for file in self.files]
         return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
 
-    def checksum(self) -> str:
-        """A CRC of the files' contents, which costs little and is enough to notice a change."""
+    @cached_property
+    def version(self) -> str:
+        """For provenance: a CRC of the contents or, where reading them all would be slow, the `digest`."""
+        if not self.is_small:
+            return f"listing:{self.digest}"
         checksum = 0
         for file in (file for file in self.files if file.path.is_file()):
             with (
