@@ -1,6 +1,5 @@
 """The manual's reference pages, made from the code. ``python -m tests.generated_pages`` writes them."""
 
-import ast
 import inspect
 import re
 import textwrap
@@ -39,9 +38,9 @@ def columns_page():
     listed = ", ".join(f"`{name}`" for name in declared_schema("qsel.candidates").names)
     parts = [
         "# Tables and columns",
-        "Made from `tap_schema/` by `python -m tests.generated_pages`. A table has only the columns that its input and its\n"
-        "model give. Missing values are null. `runs.<name>` holds every source of a run, and `catalogs.<name>` a\n"
-        "published table.",
+        "Made from `tap_schema/` by `python -m tests.generated_pages`. A table has only the columns that its\n"
+        "input and its model give. Missing values are null. `runs.<name>` holds every source of a run, and\n"
+        "`catalogs.<name>` a published table.",
         "## qsel.candidates",
         f"A row for each run and candidate, with a unique `candidate_id` (`RUN:ROW_ID`). Columns: {listed}.",
         section("qsel.runs", declared_schema("qsel.runs")),
