@@ -143,6 +143,11 @@ def test_ids_that_a_spreadsheet_rounded_are_not_taken(ids):
     assert notes == ["The ids in 'objid' have lost digits, as in a spreadsheet: not used."]
 
 
+def test_a_long_run_of_consecutive_ids_is_not_taken_for_rounded():
+    ids = 123764872000000000 + np.arange(1_000_000)
+    assert "sdss_id" in recognise(pa.table({"objid": ids, "psfMag_r": np.full(len(ids), 19.0)})).taken
+
+
 def test_spectrum_ids_are_text_whether_signed_unsigned_or_absent():
     big = 12914146745392715776
     for ids in (pa.array([big, 0], pa.uint64()), pa.array([big - 2**64, 0]), pa.array([str(big), "0"])):

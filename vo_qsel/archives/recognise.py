@@ -12,7 +12,7 @@ from vo_qsel.archives.remarks import remarks, why_no_magnitudes
 from vo_qsel.archives.surveys import Survey, in_band, load_declared
 from vo_qsel.errors import InputError
 from vo_qsel.tables.astrometry import ASTROMETRIC_ROLES, pick_astrometry
-from vo_qsel.tables.columns import Header, Pick, Picks, as_text, sample_of
+from vo_qsel.tables.columns import Header, Pick, Picks, as_text, sample_of, values_of
 from vo_qsel.tables.declared import declared_fields
 from vo_qsel.tables.positions import named_pairs, no_positions_error
 
@@ -144,4 +144,6 @@ def _is_rounded(table: pa.Table, pick: Pick) -> bool:
     ids = [text for text in as_text(sample).to_pylist() if text and text != "0"]
     if any("e+" in text.lower() for text in ids):
         return True
-    return len(ids) > 1 and all(len(text) > 15 and not text[15:].strip("0") for text in ids)
+    # Evenly spaced rows of consecutive ids can all end in zeros, so neighbouring rows must do so too.
+    first = [text for text in as_text(values_of(table, pick)[:100]).to_pylist() if text and text != "0"]
+    return len(ids) > 1 and all(len(text) > 15 and not text[15:].strip("0") for text in ids + first)
