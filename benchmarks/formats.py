@@ -31,6 +31,8 @@ PARTS = [*PEERS, "wide", "gzip", "stilts", "small"]
 LABELS = {"votable": "BINARY2", "votable/td": "TABLEDATA", "fits": "FITS", "csv": "CSV"}
 COPY = """
 import sys
+from vo_qsel.cli.main import start_quickly
+start_quickly()  # as every command does
 from vo_qsel.tables.formats import format_named
 from vo_qsel.tables.reading import read_batches
 from vo_qsel.tables.writing import write_table

@@ -31,10 +31,10 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Select quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia. Start with: vo-qsel demo"""
-    _start_quickly()
+    start_quickly()
 
 
-def _start_quickly() -> None:
+def start_quickly() -> None:
     """Settings for a process that is ours alone. Start-up is most of a small job."""
     # Importing makes many objects and no garbage, so the collector need not look, nor as the process ends.
     gc.set_threshold(100_000)
