@@ -16,9 +16,8 @@ from astropy.table import MaskedColumn, QTable, Table
 from pyvo.dal import TAPResults
 
 from tests.tables.samples import RECIPE, VOTABLES, every_kind, written
-from vo_qsel.tables.astropy_bridge import from_astropy
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
-from vo_qsel.tables.reading import read_bytes, read_table
+from vo_qsel.tables.reading import as_arrow, read_bytes, read_table
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,7 @@ def test_astropy_and_pyvo_read_our_votables(name):
     results = TAPResults(document)
     theirs = results.to_table()
     assert results.query_status == "OK"
-    assert from_astropy(theirs).drop_columns(["2MASS", "note"]).to_pydict() == (
+    assert as_arrow(theirs).drop_columns(["2MASS", "note"]).to_pydict() == (
         table.drop_columns(["2MASS", "note"]).to_pydict()
     )
     assert list(theirs["note"]) == ["Lyα, 類星体", "", "é"]
@@ -70,7 +69,7 @@ def test_astropy_reads_our_fits():
         file.verify("exception")
         assert file[1].header["INFV2"] == "vo-qsel"
     theirs = Table.read(io.BytesIO(written(table, "fits")), format="fits")
-    assert from_astropy(theirs).to_pydict() == table.to_pydict()
+    assert as_arrow(theirs).to_pydict() == table.to_pydict()
     assert theirs["u"].unit == "mag"
 
 
@@ -82,7 +81,7 @@ def test_astropy_reads_unsigned_ids_from_our_fits():
 @pytest.mark.parametrize(("name", "theirs"), [("csv", "ascii.csv"), ("tsv", "ascii.tab")])
 def test_astropy_reads_our_text(name, theirs):
     table = pa.table({"id": [1237652943176138869, None], "text": ['a,"b"\tc', "d"], "x": [None, 0.1]})
-    assert from_astropy(Table.read(written(table, name).decode(), format=theirs)).equals(table)
+    assert as_arrow(Table.read(written(table, name).decode(), format=theirs)).equals(table)
 
 
 @pytest.mark.parametrize("name", VOTABLES)

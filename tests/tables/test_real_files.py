@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 import pytest
 from astropy.table import Table
 
-from vo_qsel.tables.astropy_bridge import from_astropy
 from vo_qsel.tables.metadata import ColumnInfo
-from vo_qsel.tables.reading import read_bytes, read_table
+from vo_qsel.tables.reading import as_arrow, read_bytes, read_table
 
 VOTABLE = {"format": "votable", "use_names_over_ids": True}
 
@@ -31,7 +30,7 @@ VOTABLE = {"format": "votable", "use_names_over_ids": True}
     ],
 )
 def test_each_value_equals_astropys(file, options, shared_data):
-    ours, theirs = read_table(shared_data / file), from_astropy(Table.read(shared_data / file, **options))
+    ours, theirs = read_table(shared_data / file), as_arrow(Table.read(shared_data / file, **options))
     assert ours.shape == theirs.shape
     if "no_header" not in options.get("format", ""):
         assert ours.schema.names == theirs.schema.names

@@ -5,12 +5,15 @@ import pyarrow as pa
 import pytest
 from astropy import units
 from astropy.coordinates import SkyCoord
-from astropy.table import MaskedColumn, QTable, Table
+from astropy.table import MaskedColumn, QTable, Table, vstack
 from astropy.time import Time
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.tables.samples import every_kind
 from vo_qsel.errors import InputError
-from vo_qsel.tables.astropy_bridge import from_astropy, to_astropy
+from vo_qsel.tables.astropy_bridge import to_astropy
+from vo_qsel.tables.in_memory import on_demand
 from vo_qsel.tables.metadata import ColumnInfo, TableInfo
 from vo_qsel.tables.reading import as_arrow
 
@@ -21,7 +24,7 @@ def test_an_astropy_table_keeps_everything_on_the_way_there_and_back():
     assert theirs["id"][0] == 1237652943176138869
     assert list(theirs["id"].mask) == [False, True, False]
     assert (theirs["ra"].unit, theirs["mags"].shape) == (units.deg, (3, 3))
-    back = from_astropy(theirs)
+    back = as_arrow(theirs)
     assert back.to_pydict() == table.to_pydict()
     assert list(map(ColumnInfo.of, back.schema)) == list(map(ColumnInfo.of, table.schema))
     assert TableInfo.of(back.schema) == TableInfo.of(table.schema)
@@ -72,8 +75,8 @@ def test_a_mapping_takes_columns_of_any_kind(given, expected):
 
 def test_a_mapping_and_a_single_row_keep_their_units():
     row = Table({"ra": MaskedColumn([1.0, 2.0], unit="rad")})[1]
-    for given in ({"ra": [2.0] * units.rad}, {"ra": 2.0 * units.rad}, row):
-        table = as_arrow(given)
+    for source in ({"ra": [2.0] * units.rad}, {"ra": 2.0 * units.rad}, row):
+        table = as_arrow(source)
         assert (table.to_pydict(), ColumnInfo.of(table.field("ra")).unit) == ({"ra": [2.0]}, "rad")
 
 
@@ -120,3 +123,21 @@ def test_what_is_no_table_is_refused(given, message):
 def test_times_in_any_unit_keep_their_values(kind):
     given = np.array([3, 40]).astype(kind)
     assert (to_astropy(as_arrow({"when": given}))["when"] == given).all()
+
+
+@given(st.lists(st.none() | st.integers(0, 29), max_size=40), st.booleans())
+def test_rows_taken_on_demand_are_those_of_the_whole_table(numbers, look_first):
+    theirs = vstack([to_astropy(every_kind())] * 10)
+    theirs["place"] = np.arange(30, dtype=">i2")
+    theirs["bytes"] = MaskedColumn([b"a ", b"", b"ccc"] * 10, mask=np.arange(30) % 4 == 0)
+    whole, lazy, rows = as_arrow(theirs), on_demand(theirs), pa.array(numbers, pa.int64())
+    if look_first:
+        assert lazy["bytes"].equals(whole["bytes"])
+    assert lazy.take(rows).equals(whole.take(rows), check_metadata=True)
+
+
+def test_a_column_is_converted_only_when_it_is_asked_for():
+    lazy = on_demand(Table({"x": [1.0], "latin": np.array([b"caf\xe9"])}))
+    assert lazy.select(["x"]).to_pydict() == {"x": [1.0]}
+    with pytest.raises(InputError, match="Cannot read the Table: its text is not UTF-8"):
+        lazy["latin"]

@@ -1,6 +1,6 @@
 """``classify``."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vo_qsel.store.store import Store
 from vo_qsel.tables.assembly import each
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.folders import TableFiles
+from vo_qsel.tables.in_memory import on_demand
 from vo_qsel.tables.reading import as_arrow
 
 
@@ -45,22 +46,27 @@ def classify(
     """
     scorer = load_model(model, prior=prior)
     cuts = Cuts(min_p, max_i, keep_extended, keep_flagged)
-    rows = TableFiles(table) if isinstance(table, str | Path) else as_arrow(table)
-    classification = Classification(rows, scorer, cuts, z_range, columns)
+    is_astropy = isinstance(table, Table)
+    in_memory = on_demand if is_astropy else as_arrow
+    rows: Any = TableFiles(table) if isinstance(table, str | Path) else in_memory(table)
+    classification = Classification(rows, scorer, cuts, z_range, columns, added_only=is_astropy)
     with classification.resumable(Store(), scheduler, progress) as reader:
         scored = reader.read_all()
-    result = _beside(table, scored, len(rows.schema)) if isinstance(table, Table) else to_astropy(scored)
+    result = _beside(table, rows, classification.own_names, scored) if is_astropy else to_astropy(scored)
     result.meta["columns_taken"] = classification.taken
     result.meta["caveats"] = classification.caveats
     warn(classification.notes)
     return result
 
 
-def _beside(given: Table, scored: pa.Table, n_own: int) -> Table:
+def _beside(given: Table, rows: pa.Table, own_names: Sequence[str], added: pa.Table) -> Table:
     """Copies of the caller's own columns keep their types and formats, and are quicker than converting back."""
-    kept = set(scored.schema.names[:n_own]) & set(given.colnames)
-    made = to_astropy(scored.select([name for name in scored.schema.names if name not in kept]))
-    columns = each(
-        lambda name: given[name].copy() if name in kept else made[name], scored.schema.names, scored.nbytes
+    made = to_astropy(added)
+    own = each(
+        lambda name: given[name].copy() if name in given.columns else to_astropy(rows.select([name]))[name],
+        rows.schema.names,
+        added.nbytes,
     )
-    return type(given)(columns, names=scored.schema.names, meta=made.meta, copy=False)
+    return type(given)(
+        [*own, *made.itercols()], names=[*own_names, *made.colnames], meta=made.meta, copy=False
+    )

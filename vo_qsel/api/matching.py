@@ -14,7 +14,7 @@ from vo_qsel.sky.crossmatch import Matching
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.folders import TableFiles
-from vo_qsel.tables.reading import as_arrow
+from vo_qsel.tables.in_memory import on_demand
 
 
 @naming_keywords
@@ -61,7 +61,7 @@ def crossmatch(
         fraction=fraction,
     )
     if not (scheduler or isinstance(left, str | Path) or isinstance(right, str | Path)):
-        return to_astropy(matching.join_tables(as_arrow(left), as_arrow(right)))
+        return to_astropy(matching.join_tables(on_demand(left), on_demand(right)))
     store = Store()
     one, two = (TableFiles(as_location(rows, store)) for rows in (left, right))
     with matched(one, two, matching, scheduler, progress) as rows:

@@ -19,7 +19,7 @@ from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.columns import picked_names
-from vo_qsel.tables.reading import as_arrow
+from vo_qsel.tables.in_memory import on_demand
 
 
 @naming_keywords
@@ -110,10 +110,10 @@ def _columns_used(rows: Any, survey: str) -> Any:
     """A catalogue in memory is kept for reruns. Its other columns need not be, unless they bear on the choice."""
     if isinstance(rows, str | Path):
         return rows
-    table = as_arrow(rows)
+    table = on_demand(rows)
     with suppress(InputError):  # The pipeline meets it again, and says which survey it is about.
         picks, notes = pick_columns(table, {}, survey_named(survey))
         used = table.select(picked_names(picks))
         if pick_columns(used, {}, survey_named(survey)) == (picks, notes):
             return used
-    return table
+    return rows

@@ -65,7 +65,10 @@ class _Scorer:
 
 
 class Classification:
-    """A table's rows, in order, with their own columns and the added ones."""
+    """A table's rows, in order, with their own columns and the added ones.
+
+    With ``added_only``, the caller holds the own columns, and sets them first under `own_names`.
+    """
 
     def __init__(
         self,
@@ -74,9 +77,9 @@ class Classification:
         cuts: Cuts | None = None,
         z_range: tuple[float, float] | None = None,
         columns: Mapping[str, str] | None = None,
+        added_only: bool = False,
     ) -> None:
         check_z_range(z_range)
-        self._rows = rows
         sample = sample_of(rows)
         picks, remarks = pick_columns(sample, columns or {})
         self._scorer = _Scorer(picks, list(load_declared().values()), model, cuts or Cuts(), z_range)
@@ -87,20 +90,22 @@ class Classification:
         if model.name == DEFAULT_MODEL and not picks.keys() & set(survey_named("sdss").measurements):
             raise no_magnitudes_error(sample.schema)
 
-        ours = self._scorer(sample.slice(0, 0))
+        inputs = sample.select(picked_names(picks))
+        ours = self._scorer(inputs.slice(0, 0))
         own_names = {name.lower() for name in sample.schema.names}
         ours = ours.drop_columns(
             [name for name in _FOR_INFORMATION if name in own_names & {*ours.schema.names}]
         )
         self._arranged = arrange(sample.schema, ours.schema, taken=picked_names(picks))
         self._notes += self._arranged.notes
+        self.own_names = self._arranged.schema.names[: len(sample.schema)]
+        self._rows, self._added_only = inputs if added_only else rows, added_only
         own = TableInfo.of(sample.schema)
         # A recipe among the user's provenance would describe some other list.
         kept = {"simulated": SIMULATED} if is_simulated(sample) else {}
         stated = {"software": f"vo-qsel {__version__}", "model": model.name, "model_version": model.version}
-        self.schema = self._arranged.schema.with_metadata(
-            TableInfo(own.name, own.description, kept | stated).metadata
-        )
+        schema = ours.schema if added_only else self._arranged.schema
+        self.schema = schema.with_metadata(TableInfo(own.name, own.description, kept | stated).metadata)
 
     @property
     def counts(self) -> Counter[str]:
@@ -163,4 +168,4 @@ class Classification:
     def _joined(self, own: pa.Table, ours: pa.Table) -> pa.Table:
         self._tally.update({"rows": len(own), "rows:repeats": count_close(*ra_dec(ours))})
         self._tally.update(counted(ours, self._scorer.cuts))
-        return self._arranged.join(own, ours)
+        return ours.select(self._arranged.added) if self._added_only else self._arranged.join(own, ours)

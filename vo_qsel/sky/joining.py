@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vo_qsel.parallel import in_threads
 from vo_qsel.sky.pairs import Pairs
 from vo_qsel.sky.sphere import Mask
+from vo_qsel.tables.arrays import taken
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.metadata import ColumnInfo
 from vo_qsel.tables.names import unique_names
@@ -19,7 +19,6 @@ from vo_qsel.tables.names import unique_names
 JOINS = ("inner", "left", "unmatched")
 
 _MOTION_UNKNOWN, _NO_POSITION = 1, 2
-_ROWS_WORTH_THREADS = 20_000
 
 
 def side_by_side(
@@ -53,13 +52,7 @@ def side_by_side(
     if join == "left" or motion_unknown is not None:
         columns["match_flags"] = _named(flags)
     added = declared_table(columns)
-
-    def taken(table: pa.Table, rows: pa.Array) -> Iterable[pa.ChunkedArray]:
-        if len(rows) < _ROWS_WORTH_THREADS:
-            return table.take(rows).columns
-        return in_threads(lambda column: column.take(rows), table.columns)
-
-    arrays = [*taken(left, pa.array(left_rows)), *taken(right, right_rows), *added.columns]
+    arrays = [*taken(left, pa.array(left_rows)).columns, *taken(right, right_rows).columns, *added.columns]
     return pa.Table.from_arrays(arrays, schema=_schema(left.schema, right.schema, added.schema))
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.parallel import in_threads
 from vo_qsel.sky.ranges import Ranges, consecutive
 from vo_qsel.sky.sphere import Integers
+from vo_qsel.tables.arrays import taken
 
 KEY = "vo_qsel:key"
 """The column of 64-bit integers by which rows are sorted."""
@@ -22,12 +22,6 @@ def keyed(rows: pa.Table, keys: Integers) -> pa.Table:
     if (keys[1:] >= keys[:-1]).all():
         return rows.combine_chunks()
     return taken(rows, pa.array(_stable_order(keys)))
-
-
-def taken(rows: pa.Table, numbers: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """``rows.take(numbers)``, with the columns shared among the free cores."""
-    columns = in_threads(lambda column: column.take(numbers), rows.columns)
-    return pa.Table.from_arrays(list(columns), schema=rows.schema)
 
 
 def _stable_order(keys: Integers) -> Integers:

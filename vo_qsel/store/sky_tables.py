@@ -20,10 +20,11 @@ from vo_qsel.sky import ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Region
 from vo_qsel.store import sky_order
-from vo_qsel.store.keys import KEY, Block, KeyIndex, keyed, keys_of, marks_of, taken, within
+from vo_qsel.store.keys import KEY, Block, KeyIndex, keyed, keys_of, marks_of, within
 from vo_qsel.store.partitions import STRAY_DEG, Partitions, can_stay_in_place
 from vo_qsel.store.sky_order import NOWHERE, ROW, numbered
 from vo_qsel.store.spool import Piece, SavedPiece, Spool, job_name
+from vo_qsel.tables.arrays import taken
 from vo_qsel.tables.folders import TableFiles
 
 Placing = Callable[[pa.Table], tuple[pa.Table, np.ndarray, np.ndarray]]

@@ -6,6 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from vo_qsel.parallel import in_threads
+
+_ROWS_WORTH_THREADS = 20_000
+
 
 def floats(table: pa.Table, name: str, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
     """A numeric column, possibly read-only, with NaN for null. A column that is absent is all NaN."""
@@ -23,6 +27,14 @@ def side_by_side(*tables: pa.Table) -> pa.Table:
             columns.setdefault(field.name, (field, values))
     fields, arrays = zip(*columns.values(), strict=True)
     return pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
+
+
+def taken(table: pa.Table, rows: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """``table.take(rows)``, with an Arrow table's columns shared among the free cores."""
+    if len(rows) < _ROWS_WORTH_THREADS or not isinstance(table, pa.Table):
+        return table.take(rows)
+    columns = in_threads(lambda column: column.take(rows), table.columns)
+    return pa.Table.from_arrays(list(columns), schema=table.schema)
 
 
 def reader_of(schema: pa.Schema, parts: Iterable[pa.Table]) -> pa.RecordBatchReader:

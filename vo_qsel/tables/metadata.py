@@ -37,7 +37,8 @@ class ColumnInfo:
 
     @classmethod
     def of(cls, column: pa.Field) -> "ColumnInfo":
-        stated = column.metadata or {}
+        if not (stated := column.metadata):
+            return cls()
         return cls(
             *(stated.get(key.encode(), b"").decode(errors="replace") for key in cls.__dataclass_fields__)
         )

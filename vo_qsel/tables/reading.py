@@ -105,9 +105,10 @@ def as_arrow(source: Any) -> pa.Table:
             return tidied(source)
     if isinstance(source, str | Path):
         return read_table(source)
-    from vo_qsel.tables.astropy_bridge import from_memory
+    from vo_qsel.tables.in_memory import on_demand
 
-    return from_memory(source)
+    table = on_demand(source)
+    return table.select(table.schema.names)
 
 
 def _contents(file: BinaryIO) -> Contents:
