@@ -1,5 +1,6 @@
 """Arrow columns to and from raw memory, which is where the readers and writers get their speed."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,11 @@ from numpy.typing import NDArray
 from vo_qsel.errors import LimitError
 
 NO_TEXT = pa.scalar(None, pa.string())
+
+
+def pooled(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """``np.empty`` in Arrow's memory, which is reused and comes in huge pages. NumPy's faults in page by page."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * dtype.itemsize))
 
 
 def offsets_of(cells: pa.Array) -> NDArray[np.int32]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
 from vo_qsel.tables.assembly import Contents, assembled, check_alike, check_table_count, check_width, each
+from vo_qsel.tables.buffers import pooled
 from vo_qsel.tables.descriptions import Description, astropy_header, from_astropy_header, from_votable
 from vo_qsel.tables.fits_columns import FitsColumn, check_pointers, decoded, decoded_text, fits_columns
 from vo_qsel.tables.fits_header import COLUMN_KEYS, padding, read_header, table_info
@@ -133,7 +134,7 @@ def _by_column(rows: NDArray[np.uint8], columns: Sequence[FitsColumn]) -> list[A
     The rows are taken a block at a time, which stays in the processor's cache while its columns are copied.
     """
     views = [rows[:, column.offset : column.offset + column.width].view(column.dtype) for column in columns]
-    arrays = [np.empty(view.shape, view.dtype.newbyteorder("=")) for view in views]
+    arrays = [pooled(view.shape, view.dtype.newbyteorder("=")) for view in views]
     block_rows = max(_CACHED_BYTES // rows.shape[1], _MIN_CACHED_ROWS)
     task_rows = block_rows * max(_TASK_BYTES // (block_rows * rows.shape[1]), 1)
     texts = [index for index, column in enumerate(columns) if column.is_text]
