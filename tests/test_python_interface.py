@@ -137,3 +137,27 @@ def test_only_the_columns_used_of_a_catalogue_in_memory_are_kept(catalogs, home)
     assert (found["p_qso"] == vo_qsel.select(cone=(20, 10, 0.3), catalogs=catalogs)["p_qso"]).all()
     kept = [read_table(path).column_names for path in (home / "cache" / "tables").iterdir()]
     assert [("psf_u" in names, "airmass" in names) for names in sorted(kept, key=len)] == [(0, 0), (1, 0)]
+
+
+def test_an_unusable_catalogue_in_memory_is_refused_before_it_is_copied(catalogs, home):
+    with pytest.raises(vo_qsel.QselError, match=r"^The table given as SDSS: No SDSS measurements"):
+        vo_qsel.select(cone=(20, 10, 0.1), catalogs={"sdss": catalogs["2mass"]}, offline=True)
+    assert not list(home.rglob("*.parquet"))
+
+
+def test_a_rerun_on_a_catalogue_in_memory_finds_the_columns_that_its_recipe_names(catalogs):
+    sdss = catalogs["sdss"].copy()
+    sdss.rename_column("psf_err_u", "my_sigma")
+    sdss["my_sigma"].meta.clear()
+    given = catalogs | {"sdss": sdss}
+    first = vo_qsel.select(cone=(20, 10, 0.3), catalogs=given, columns={"sdss.psf_err_u": "my_sigma"})
+    again = vo_qsel.select(recipe=first, catalogs=given)
+    assert list(again["p_qso"]) == list(first["p_qso"]) != []
+
+
+def test_a_rerun_on_the_same_wide_catalogues_in_memory_finds_no_change(catalogs):
+    given = {"sdss": catalogs["sdss"].copy(), "twomass": catalogs["2mass"]}
+    given["sdss"]["remark"] = "unused"
+    first = vo_qsel.select(cone=(20, 10, 0.3), catalogs=given)
+    changes = vo_qsel.select(recipe=first, catalogs=given).meta["changes"]
+    assert changes == [f"The list is the same as before: {len(first)} candidates."]

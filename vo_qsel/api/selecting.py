@@ -9,13 +9,15 @@ from astropy.table import Table
 
 from vo_qsel.api.calls import as_location, naming_keywords, run_name, warn
 from vo_qsel.archives.recognise import pick_columns
+from vo_qsel.archives.remarks import for_survey
 from vo_qsel.archives.surveys import survey_named
 from vo_qsel.errors import InputError
 from vo_qsel.models.interface import Model
 from vo_qsel.models.registry import load_model
 from vo_qsel.progress import Progress, silent
-from vo_qsel.selection.options import read_options
+from vo_qsel.selection.options import read_options, survey_name
 from vo_qsel.selection.pipeline import run_selection
+from vo_qsel.selection.rerun import Earlier
 from vo_qsel.store.store import Store
 from vo_qsel.tables.astropy_bridge import to_astropy
 from vo_qsel.tables.columns import picked_names
@@ -71,18 +73,20 @@ def select(
     """
     store = Store()
     trained = None if model is None or isinstance(model, str | Path) else load_model(model)
+    rerun = recipe if recipe is None or isinstance(recipe, Path) else run_name(recipe)
+    names_columns = columns or (rerun and catalogs and Earlier.find(rerun, store).recipe.columns)
     chosen, earlier = read_options(
         store,
         cone=cone,
         box=box,
         moc=moc,
         all_sky=all_sky,
-        recipe=recipe if recipe is None or isinstance(recipe, Path) else run_name(recipe),
+        recipe=rerun,
         table=None if table is None else as_location(table, store),
         with_surveys=with_surveys,
         without_surveys=without_surveys,
         catalogs={
-            survey: as_location(rows if columns else _columns_used(rows, survey), store)
+            survey: as_location(rows if names_columns else _columns_used(rows, survey), store)
             for survey, rows in (catalogs or {}).items()
         },
         offline=offline,
@@ -106,14 +110,17 @@ def select(
     return result
 
 
-def _columns_used(rows: Any, survey: str) -> Any:
+def _columns_used(rows: Any, name: str) -> Any:
     """A catalogue in memory is kept for reruns. Its other columns need not be, unless they bear on the choice."""
     if isinstance(rows, str | Path):
         return rows
-    table = on_demand(rows)
-    with suppress(InputError):  # The pipeline meets it again, and says which survey it is about.
-        picks, notes = pick_columns(table, {}, survey_named(survey))
-        used = table.select(picked_names(picks))
-        if pick_columns(used, {}, survey_named(survey)) == (picks, notes):
+    table, survey = on_demand(rows), survey_named(survey_name(name))
+    try:
+        picks, notes = pick_columns(table, {}, survey)
+    except InputError as error:
+        raise InputError(f"The table given as {survey.label}: {for_survey(str(error), survey)}") from error
+    used = table.select(picked_names(picks))
+    with suppress(InputError):
+        if pick_columns(used, {}, survey) == (picks, notes):
             return used
     return rows

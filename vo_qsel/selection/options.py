@@ -107,23 +107,23 @@ def _recipe_from(base: Recipe, **options: Any) -> Recipe:
         base = replace(base, region=None, table=None)
     for name in {"with_surveys", "without_surveys"} & given.keys():
         typed = [given[name]] if isinstance(given[name], str) else given[name]
-        given[name] = [_survey_name(survey) for text in typed for survey in text.split(",")]
+        given[name] = [survey_name(survey) for text in typed for survey in text.split(",")]
     added, dropped = given.get("with_surveys", []), given.get("without_surveys", [])
     given["with_surveys"] = [*(name for name in base.with_surveys if name not in dropped), *added]
-    wanted = [*added, *map(_survey_name, given.get("catalogs", {}))]
+    wanted = [*added, *map(survey_name, given.get("catalogs", {}))]
     given["without_surveys"] = [*(name for name in base.without_surveys if name not in wanted), *dropped]
     for name in {"table", "prior"} & given.keys():
         given[name] = _absolute(given[name])
     if "model" in given and not is_model_name(str(given["model"])):
         given["model"] = _absolute(given["model"])
     given["catalogs"] = dict(base.catalogs) | {
-        _survey_name(survey): _absolute(location) for survey, location in given.get("catalogs", {}).items()
+        survey_name(survey): _absolute(location) for survey, location in given.get("catalogs", {}).items()
     }
     given["columns"] = dict(base.columns) | dict(given.get("columns", {}))
     return replace(base, cuts=cuts_from(base.cuts, **options), **given)
 
 
-def _survey_name(typed: str) -> str:
+def survey_name(typed: str) -> str:
     """Also from the prefix of its columns, as ``twomass``."""
     name = typed.strip().lower()
     return next((survey.name for survey in load_surveys().values() if survey.prefix == name), name)
