@@ -12,6 +12,7 @@ from vo_qsel.cli.options import (
     output_option,
     pairs_option,
 )
+from vo_qsel.words import number_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -64,7 +65,7 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
     for note in chosen.notes:
         click.echo(note)
     if output:
-        click.echo(f"Wrote {len(chosen.rows):,} targets to {output}.")
+        click.echo(f"Wrote {number_of(len(chosen.rows), 'target')} to {output}.")
     elif len(chosen.rows):
         _print_first(chosen.rows)
 

@@ -11,6 +11,7 @@ from vo_qsel.cli.options import (
     cut_options,
     output_option,
 )
+from vo_qsel.words import number_of
 
 
 @click.command()
@@ -94,7 +95,7 @@ def publish(file: Path, name: str, description: str, overwrite: bool, columns: d
         if table.position
         else "no positions, so no cone search"
     )
-    click.echo(f"Published {table.n_rows:,} rows as {table.qualified_name}, with {position}.")
+    click.echo(f"Published {number_of(table.n_rows, 'row')} as {table.qualified_name}, with {position}.")
 
 
 @click.command()

@@ -15,6 +15,7 @@ from vo_qsel.cli.options import (
     output_option,
     scheduler_option,
 )
+from vo_qsel.words import number_of
 
 _model_option = click.option("--model", metavar="M", help="A model's name or file.  [default: sky]")
 _prior_option = click.option("--prior", metavar="FILE", help="Number counts to replace the sky model's own.")
@@ -72,7 +73,7 @@ def select(
         click.echo("\n".join(earlier.differences(run)))
     if output:
         write_table(run.candidates_table.reader(), output)
-        click.echo(f"Wrote {run.summary.n_candidates:,} candidates to {output}.")
+        click.echo(f"Wrote {number_of(run.summary.n_candidates, 'candidate')} to {output}.")
     elif run.summary.n_candidates and not samp:
         click.echo(f"Write the candidates with: vo-qsel export {run.name} -o candidates.vot")
     if samp:
@@ -114,7 +115,7 @@ def classify(
     terminal.print_taken(file.name, result.taken)
     terminal.print_counts(result.counts)
     terminal.print_notes([*result.notes, *result.caveats])
-    click.echo(f"Wrote {result.counts['rows']:,} rows to {output}.")
+    click.echo(f"Wrote {number_of(result.counts['rows'], 'row')} to {output}.")
 
 
 @click.command()

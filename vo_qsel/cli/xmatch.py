@@ -11,6 +11,7 @@ from vo_qsel.cli.options import (
     scheduler_option,
 )
 from vo_qsel.cli.terminal import print_notes, progress_bars
+from vo_qsel.words import number_of
 
 _INPUT = click.Path(exists=True, path_type=Path)
 _SMALLEST_USUAL_RADIUS_ARCSEC = 0.01
@@ -111,7 +112,7 @@ def xmatch(first: Path, second: Path, output: Path, scheduler: str | None, **opt
     print_notes(left.notes + right.notes)
     n_pairs, n_unmatched = int(facts["pairs"]), int(facts["rows_1"]) - int(facts["matched_1"])
     n_written = {"inner": n_pairs, "left": n_pairs + n_unmatched, "unmatched": n_unmatched}[matching.join]
-    click.echo(f"Wrote {n_written:,} rows to {output}")
+    click.echo(f"Wrote {number_of(n_written, 'row')} to {output}")
 
 
 def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
@@ -120,8 +121,8 @@ def _summary(facts: Mapping[str, str], *paths: Path) -> Iterator[str]:
             int(facts[f"{count}_{number}"]) for count in ("rows", "matched", "no_position")
         )
         lost = f", {unplaced:,} with no usable position" if unplaced else ""
-        yield f"{path.name}: {rows:,} rows, {matched:,} matched{lost} ({facts[f'columns_{number}']})"
-    yield f"{int(facts['pairs']):,} pairs within {facts['radius_arcsec']} arcsec ({facts['find']})"
+        yield f"{path.name}: {number_of(rows, 'row')}, {matched:,} matched{lost} ({facts[f'columns_{number}']})"
+    yield f"{number_of(int(facts['pairs']), 'pair')} within {facts['radius_arcsec']} arcsec ({facts['find']})"
     if 0 < (radius := float(facts["radius_arcsec"])) < _SMALLEST_USUAL_RADIUS_ARCSEC:
         yield f"Note: --radius is in arcseconds. If you meant {radius:g} degrees, give --radius {radius * 3600:g}."
     elif facts["pairs"] == "0":

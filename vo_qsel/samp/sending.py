@@ -15,6 +15,7 @@ from vo_qsel.samp.parcels import Parcel, label
 from vo_qsel.store.records import Run
 from vo_qsel.tables.formats import format_named
 from vo_qsel.tables.writing import encode
+from vo_qsel.words import number_of
 
 LOAD = "table.load.votable"
 POINT_AT = "coord.pointAt.sky"
@@ -56,7 +57,7 @@ class Report:
         return [each.client for each in self.deliveries if each.outcome in (Outcome.TOOK, Outcome.READ)]
 
     def __str__(self) -> str:
-        rows = f"{self.n_rows:,} row{'s' * (self.n_rows != 1)}"
+        rows = number_of(self.n_rows, "row")
         return "\n".join(
             f"{client.name} {outcome.value.format(name=self.name, rows=rows, reason=reason.rstrip('. '))}."
             for client, outcome, reason in self.deliveries

@@ -21,6 +21,7 @@ from vo_qsel.store.store import Store
 from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.metadata import TableInfo
 from vo_qsel.tables.reading import read_table
+from vo_qsel.words import number_of
 
 _INPUT_VERSIONS = ("surveys", "table_digest", "model_version")
 
@@ -144,7 +145,7 @@ def _compare(old: pa.Table, new: pa.Table, same_table: bool) -> str:
         left, right, _ = match(*ra_dec(old), *ra_dec(new), SAME_OBJECT_ARCSEC, "best")
     moved = np.abs(floats(old, "p_qso")[left] - floats(new, "p_qso")[right]).max(initial=0)
     if len(left) == len(old) == len(new) and moved < 1e-6:
-        return f"The list is the same as before: {len(new):,} candidates."
+        return f"The list is the same as before: {number_of(len(new), 'candidate')}."
     return (
         f"The list differs: {len(new) - len(left):,} candidates are new, {len(old) - len(left):,} are gone, and "
         f"among the {len(left):,} kept, p_qso moved by at most {moved:.2g}."

@@ -27,6 +27,7 @@ from vo_qsel.tables.arrays import floats, ra_dec
 from vo_qsel.tables.declared import declared_table
 from vo_qsel.tables.layout import parts_of
 from vo_qsel.tables.metadata import TableInfo
+from vo_qsel.words import number_of
 
 HIGH_Z = 2.2
 """From here up, the Lyman-alpha forest can be seen from the ground."""
@@ -128,7 +129,9 @@ def choose_targets(store: Store, run: Run, goal: Goal, night: Night | None = Non
     quasars = expected_yield(p_success[order[:n_targets]])
     forecast = _forecast(run, goal, rows.slice(0, n_targets), quasars, float(p_success.sum()))
     if goal.budget and n_targets < goal.budget:
-        notes.append(f"The budget is {goal.budget:,}, but only {n_targets:,} sources can be targets.")
+        notes.append(
+            f"The budget is {goal.budget:,}, but only {number_of(n_targets, 'source')} can be taken."
+        )
     if goal.budget and (n_long_shots := np.count_nonzero(floats(rows[:n_targets], "p_qso") < min_p)):
         notes.append(f"{n_long_shots:,} of the targets have a p_qso below the run's cut of {min_p:g}.")
     if goal.control:
@@ -216,7 +219,7 @@ def _share_within(run: Run, row_ids: NDArray[np.int64], z_range: tuple[float, fl
 def _forecast(run: Run, goal: Goal, targets: pa.Table, quasars: Yield, in_pool: float) -> str:
     if not len(targets):
         return "No source meets the goal."
-    forecast = f"{len(targets):,} targets should give {quasars} quasars"
+    forecast = f"{number_of(len(targets), 'target')} should give {quasars} quasars"
     if goal.z_range:
         forecast += f" at z = {goal.z_range[0]:g} to {goal.z_range[1]:g}"
     elif run.summary.model == DEFAULT_MODEL:
