@@ -20,6 +20,7 @@ import pytest
 from astropy.io.votable import parse
 from pyvo import samp
 
+from tests.samp.tools import response_to
 from tests.service.serving import eventually
 
 samp.conf.use_internet = False
@@ -99,9 +100,7 @@ class Desktop:
         return None
 
     def call(self, name, mtype, params):
-        response = self.client.call_and_wait(
-            self.id_of(name), {"samp.mtype": mtype, "samp.params": params}, "60"
-        )
+        response = response_to(self.client, self.id_of(name), {"samp.mtype": mtype, "samp.params": params})
         assert response["samp.status"] == "samp.ok", response
         return response["samp.result"]
 
@@ -110,7 +109,7 @@ class Desktop:
 
         def current():
             message = {"samp.mtype": "table.get.stil", "samp.params": {"format": "votable"}}
-            response = self.client.call_and_wait(self.id_of("topcat"), message, "60")
+            response = response_to(self.client, self.id_of("topcat"), message)
             if response["samp.status"] != "samp.ok":
                 return None
             with urllib.request.urlopen(response["samp.result"]["url"]) as reply, warnings.catch_warnings():

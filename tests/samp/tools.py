@@ -4,6 +4,7 @@ import io
 import queue
 import time
 import urllib.request
+import uuid
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -53,6 +54,14 @@ def running_hub(web_dialog=None):
         yield hub
     finally:
         hub.stop()
+
+
+def response_to(client, recipient_id, message):
+    """As ``call_and_wait``, in which pyvo's hub loses a reply that comes before it has noted the call."""
+    tag, responses = uuid.uuid4().hex, queue.Queue()
+    client.bind_receive_response(tag, lambda key, responder, tag, response: responses.put(response))
+    client.call(recipient_id, tag, message)
+    return responses.get(timeout=60)
 
 
 class Tool:
@@ -115,4 +124,4 @@ class Tool:
             for client_id in self.client.get_subscribed_clients(mtype)
             if self.client.get_metadata(client_id).get("samp.name") == name
         )
-        return self.client.call_and_wait(plugin, {"samp.mtype": mtype, "samp.params": params}, "30")
+        return response_to(self.client, plugin, {"samp.mtype": mtype, "samp.params": params})
