@@ -68,6 +68,17 @@ def test_the_page_the_download_and_the_linked_rows_agree_at_any_threshold(url, s
     assert f'id="n-candidates">{len(expected)}<' in figures
 
 
+@pytest.mark.parametrize("row_id", [0, 1])
+def test_an_address_opens_at_the_page_that_holds_its_source(url, row_id):
+    address = {"all": "true", "sort": "-row_id", "source": row_id}
+    listing = requests.post(f"{url}/page/a-b/rows", data=address).json()["html"]["listing"]
+    first, last, n_rows = (
+        int(number.replace(",", ""))
+        for number in re.search(r"([\d,]+)–([\d,]+) of ([\d,]+)", listing).groups()
+    )
+    assert 1 < first <= n_rows - row_id <= last
+
+
 def test_a_simulated_run_is_called_so_wherever_it_shows(url):
     source = requests.get(f"{url}/page/a-b/sources/0").json()["html"]
     for text in (requests.get(url).text, requests.get(f"{url}/runs/a-b").text, source):

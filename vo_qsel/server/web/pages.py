@@ -189,7 +189,7 @@ def run(name: str) -> str:
 
 
 def _other_cuts_in_adql(cuts: Cuts) -> list[str]:
-    """The conditions of `Cuts.steps` apart from the threshold. ``is_candidate`` would not follow the slider."""
+    """The cuts apart from the threshold. ``is_candidate`` would not follow the slider."""
     applies = {
         "qsel_flags IS NULL": not cuts.keep_flagged,
         "(is_extended IS NULL OR is_extended = 0)": not cuts.keep_extended,
@@ -203,7 +203,8 @@ def _listing(view: RunView, query: Query) -> dict[str, Any]:
     asked, rows = request_parameters(), view.matching(query)
     page, source = asked.integer("page", 1), asked.integer("source")
     if page is None:
-        page = 1 + (int(np.argmax(view.row_ids(rows) == source)) // PAGE_ROWS if len(rows) and source else 0)
+        places = [] if source is None else np.flatnonzero(view.row_ids(rows) == source).tolist()
+        page = 1 + min(places, default=0) // PAGE_ROWS
     n_pages = max(1, math.ceil(len(rows) / PAGE_ROWS))
     page = min(page, n_pages)
     first = (page - 1) * PAGE_ROWS
