@@ -46,9 +46,11 @@ _OTHER_CREDITS = (
     "Finkbeiner (2011), wherever the rows bring none of their own."
 )
 _SKY_MODEL_CREDITS = (
-    "The sky model was trained on SDSS spectroscopy, with data from 2MASS, WISE and FIRST, including the "
-    "catalogues of Schneider et al. (2005, 2007), Eisenstein et al. (2006), Ross et al. (2013) and Comparat et "
-    "al. (2020). Its number counts are from Bovy et al. (2011) and Hopkins et al. (2007)."
+    "The sky model was trained on spectroscopy from SDSS and DESI, with data from the Legacy Surveys, Pan-STARRS, "
+    "Gaia, 2MASS, WISE and FIRST. It drew on the catalogues of Schneider et al. (2005, 2007), Eisenstein et al. "
+    "(2006), Ross et al. (2013), Perger et al. (2017), Best et al. (2018), Comparat et al. (2020), Lyke et al. "
+    "(2020), Ross & Cross (2020), Yang et al. (2022) and others that its model card lists. Its number counts are "
+    "from Bovy et al. (2011), Hopkins et al. (2007), Skrzypek et al. (2016) and Ahmed & Warren (2019)."
 )
 
 
