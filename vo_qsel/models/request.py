@@ -12,7 +12,7 @@ _LIMITS = {"seed": (0, 2**32 - 1), "folds": (2, 100), "min_p": (0, 1), "archive_
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """Each command takes some of these. The first six say how a labelled table is read, and all take those."""
+    """Each command takes some of these, as listed below."""
 
     label: str | None = option(None, "The column of classes, if it is not found or is in doubt.", "COLUMN")
     quasar_labels: Sequence[Any] = option(
@@ -62,12 +62,9 @@ class ModelRequest:
 
 
 _OPTIONS = declared_options(ModelRequest)
+_SHARED = ("label", "quasar_labels", "columns", "survey", "inputs", "seed")
 TRAIN_OPTIONS = [each for each in _OPTIONS if each.keyword not in ("methods", "min_p")]
 EVALUATE_OPTIONS = [
-    *_OPTIONS[:6],
-    *(o for o in _OPTIONS if o.keyword in ("against", "folds", "methods", "min_p")),
+    each for each in _OPTIONS if each.keyword in (*_SHARED, "against", "folds", "methods", "min_p")
 ]
-REPRODUCE_OPTIONS = [
-    *_OPTIONS[:6],
-    *(each for each in _OPTIONS if each.keyword in ("archive_rows", "catalogs")),
-]
+REPRODUCE_OPTIONS = [each for each in _OPTIONS if each.keyword in (*_SHARED, "archive_rows", "catalogs")]

@@ -59,13 +59,7 @@ def _for_new_survey(table: Any, method: str, request: ModelRequest, progress: Pr
 
 
 def _from_labels(table: Any, method: Any, request: ModelRequest, progress: Progress) -> TrainedModel:
-    name, inputs, folds, check, seed = (
-        request.name,
-        request.inputs,
-        request.folds,
-        request.check,
-        request.seed,
-    )
+    inputs, folds, check, seed = request.inputs, request.folds, request.check, request.seed
     estimator = make_estimator(method, request.settings, seed)
     if table is None:
         wanted = wanted_inputs(estimator, inputs)
@@ -85,7 +79,7 @@ def _from_labels(table: Any, method: Any, request: ModelRequest, progress: Progr
     required = sample.values[:, : len(sample.inputs)]
     method_name = method.lower() if isinstance(method, str) else method_of(estimator)
     record = Record(
-        name=(name or method_name).lower(),
+        name=(request.name or method_name).lower(),
         method=method_name,
         settings=json.loads(json.dumps(estimator.get_params(deep=False), default=_as_json)),
         inputs=list(sample.inputs),

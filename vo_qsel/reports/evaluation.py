@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from vo_qsel.io.arrow.arrays import floats
 from vo_qsel.models.evaluation import Evaluation
 from vo_qsel.models.trained import metrics
-from vo_qsel.models.trained.labels import BL_LAC, Labelled, listed
+from vo_qsel.models.trained.labels import BL_LAC, Labelled, classes_in_words
 from vo_qsel.reports.page import Block, Heading, Plot, Table, number, per_cent
 from vo_qsel.sky.sphere import Mask
 from vo_qsel.surveys.photometry import optical
@@ -43,7 +43,7 @@ def evaluation_report(evaluation: Evaluation, threshold: float) -> Iterator[Bloc
 
 
 def sample_blocks(labelled: Labelled) -> Iterator[Block]:
-    yield f"{len(labelled.classes):,} rows of {labelled.origin}: {listed(labelled.counts)}."
+    yield f"{len(labelled.classes):,} rows of {labelled.origin}: {classes_in_words(labelled.counts)}."
     yield from labelled.notes
 
 

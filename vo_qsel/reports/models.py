@@ -18,21 +18,7 @@ def models_report() -> Iterator[Block]:
     rows, faults = [[DEFAULT_MODEL, "built in, the default", "whatever a row has"]], []
     for name in stored_names():
         try:
-            if is_sky_file(stored_path(name)):
-                rows.append(
-                    [
-                        name,
-                        DEFAULT_MODEL,
-                        f"{read_sky_file(stored_path(name))[1].survey}, and whatever else a row has",
-                    ]
-                )
-                continue
-            record = read_record(stored_path(name))
-            n_rows, trained = f"{sum(record.class_counts.values()):,}", record.created[:10]
-            accuracy = per_cent(*record.scores.get("accuracy", [None]))
-            rows.append(
-                [name, record.method, in_words(record.inputs), n_rows, accuracy, trained, record.origin]
-            )
+            rows.append([name, *_summary_cells(stored_path(name))])
         except QselError as error:
             rows.append([name, "unreadable"])
             faults.append(str(error))
@@ -40,6 +26,15 @@ def models_report() -> Iterator[Block]:
     yield from faults
     if untrained := untrained_methods():
         yield f"Trained from the archives when `select` first uses them: {', '.join(untrained)}."
+
+
+def _summary_cells(path: Path) -> list[str]:
+    if is_sky_file(path):
+        return [DEFAULT_MODEL, f"{read_sky_file(path)[1].survey}, and whatever else a row has"]
+    record = read_record(path)
+    n_rows, trained = f"{sum(record.class_counts.values()):,}", record.created[:10]
+    accuracy = per_cent(*record.scores.get("accuracy", [None]))
+    return [record.method, in_words(record.inputs), n_rows, accuracy, trained, record.origin]
 
 
 def model_report(path: Path) -> Iterator[Block]:

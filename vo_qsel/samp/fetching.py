@@ -15,6 +15,7 @@ from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.reading import read_bytes
 from vo_qsel.samp.table_message import SIMULATED_ENDING
 from vo_qsel.settings import is_loopback
+from vo_qsel.surveys.remote.transport import root_cause
 
 _TIMEOUT_S = 30.0
 _LARGEST_REMOTE_RUN_MB = 4096
@@ -34,10 +35,7 @@ def fetch(url: str, limit_mb: int) -> bytes:
     except requests.exceptions.ChunkedEncodingError as error:
         raise InputError(f"{url} broke off before its end. Try again.") from error
     except (requests.ConnectionError, requests.Timeout) as error:
-        cause: BaseException = error
-        while cause.__context__:  # The system's own words, such as "Connection refused", are innermost.
-            cause = cause.__context__
-        raise InputError(f"Cannot read {url}: {cause}.") from error
+        raise InputError(f"Cannot read {url}: {root_cause(error)}.") from error
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {url}: {error}.") from error
     return bytes(content)

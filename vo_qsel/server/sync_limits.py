@@ -88,7 +88,7 @@ class SyncLimits:
             self._running.remove(query)
 
     def enforce(self) -> None:
-        """The watchdog's chore."""
+        """Stop the queries that must stop. The service's watchdog calls this several times a second."""
         oldest_first = [query for query in list(self._running) if not query.stop.is_set()]
         for n_older, query in enumerate(oldest_first):
             age_s = time.monotonic() - query.began

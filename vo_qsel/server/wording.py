@@ -26,13 +26,8 @@ SELECT_PARAMETERS = {
 """The options that a client may give to ``/select``, by their names there."""
 
 
-def client_message(
-    error: QselError,
-    home: Path,
-    files: Iterable[str] = (),
-    offered: Collection[str] = SELECT_PARAMETERS.keys(),
-) -> str:
-    """An error for a client who can give the parameters ``offered``. See `without_server_paths` for the rest."""
+def client_message(error: QselError, home: Path, offered: Collection[str] = SELECT_PARAMETERS.keys()) -> str:
+    """An error for a client who can give the parameters ``offered``. ``home`` is the store, which it hides."""
 
     def spell(option: Option) -> str:
         name, value = parameter_name(option.keyword), option.value
@@ -43,7 +38,7 @@ def client_message(
         values = [f"{key}={text}" for key, text in value.items()] if isinstance(value, Mapping) else [value]
         return " ".join(name.upper() if each is None else f"{name.upper()}={each}" for each in values)
 
-    return without_server_paths(error.worded(spell), home, files)
+    return without_server_paths(error.worded(spell), home)
 
 
 def client_parts(error: QselError, home: Path, files: Collection[str] = ()) -> list[str | Option]:

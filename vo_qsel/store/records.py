@@ -111,7 +111,7 @@ class Summary:
     by_survey: list[str] = field(default_factory=list)
     """A line for each survey: what was taken, in which system, and what was not used."""
     checks: dict[str, int] = field(default_factory=dict)
-    """The fields of `selection.checks.Checks` that are not 0. Runs of 0.2.0 have none."""
+    """The fields of `selection.candidates.checks.Checks` that are not 0. Runs of 0.2.0 have none."""
 
 
 @dataclass(frozen=True)

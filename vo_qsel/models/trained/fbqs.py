@@ -18,7 +18,7 @@ from vo_qsel.models.trained.labels import (
     QUASAR_OPTION,
     STAR,
     Labelled,
-    listed,
+    classes_in_words,
     spelt_label,
 )
 from vo_qsel.options import Option
@@ -77,7 +77,7 @@ def fetch_fbqs(
         own = _classes(part, survey, quasar_labels)
         taken = (f"{role}={name}" for role, name in part.taken.items() if role in survey.roles)
         counts = Counter(kind or "unclassified" for kind in own)
-        notes.append(f"{part.name} gave {listed(counts)}, with {', '.join(taken)}.")
+        notes.append(f"{part.name} gave {classes_in_words(counts)}, with {', '.join(taken)}.")
         classes += own
     sources = pa.concat_tables([part.sources for part in parts], promote_options="default")
     labelled = Labelled(sources, np.array(classes), _ORIGIN, notes)

@@ -24,6 +24,7 @@ from vo_qsel.surveys.columns.header import Header, is_text
 from vo_qsel.surveys.columns.normalise import convert
 from vo_qsel.surveys.columns.recognise import pick_columns
 from vo_qsel.surveys.declaration import load_declared
+from vo_qsel.words import listed
 
 QUASAR, OTHER, STAR, BL_LAC = "QSO", "NON-QSO", "STAR", "BL LAC"
 MAX_CLASSES = 200
@@ -83,14 +84,15 @@ class Labelled:
         """The quasars and these classes alone; with none named, every row."""
         wanted = spelt_labels(classes)
         if unknown := [name for name in wanted if name not in self.counts]:
-            raise InputError(f"No row has the class {unknown[0]!r}. The classes are: {listed(self.counts)}.")
+            raise InputError(
+                f"No row has the class {unknown[0]!r}. The classes are: {classes_in_words(self.counts)}."
+            )
         kept = np.isin(self.classes, [QUASAR, *wanted]) | (not wanted)
         return self.keeping(kept, f"they are neither {QUASAR} nor {' nor '.join(wanted)}")
 
 
-def listed(counts: Mapping[str, int]) -> str:
-    shown = [f"{count:,} {name}" for name, count in counts.items()]
-    return ", ".join(shown[:12] + ["..."] * (len(shown) > 12)) or "none"
+def classes_in_words(counts: Mapping[str, int]) -> str:
+    return listed([f"{count:,} {name}" for name, count in counts.items()]) or "none"
 
 
 def read_labelled(

@@ -180,9 +180,8 @@ class TrainedModel:
         if "unfamiliar" in answers:  # The method itself says which rows are far from its training rows.
             outside[complete] |= answers.pop("unfamiliar")
         elif self.quasar_map:
-            outside[complete] |= (answers["p_qso"] > _LIKELY_P) & ~self.quasar_map.is_near_quasars(
-                required[complete]
-            )
+            is_near = self.quasar_map.is_near_quasars(required[complete])
+            outside[complete] |= (answers["p_qso"] > _LIKELY_P) & ~is_near
         columns = {name: np.full(len(sources), np.nan, np.float32) for name in answers}
         for name, answer in answers.items():
             columns[name][complete] = answer
@@ -312,10 +311,8 @@ def read_model(path: Path) -> TrainedModel:
             estimator = new_estimator(record.method).set_params(**record.settings)
             estimator.load_arrays(arrays)
         n_inputs = len(record.inputs) + len(record.optional_inputs)
-        if getattr(estimator, "n_features_in_", n_inputs) != n_inputs or len(record.divisors) not in (
-            0,
-            n_inputs,
-        ):
+        n_taken = getattr(estimator, "n_features_in_", n_inputs)
+        if n_taken != n_inputs or len(record.divisors) not in (0, n_inputs):
             raise ValueError("its inputs do not fit its estimator")
         ranges = saved_array({"ranges": np.array(record.ranges)}, "ranges", len(record.inputs), 2)
         quasar_map = None

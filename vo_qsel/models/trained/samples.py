@@ -18,7 +18,7 @@ from vo_qsel.models.trained.inputs import (
     resolve_inputs,
     sdss_magnitudes,
 )
-from vo_qsel.models.trained.labels import QUASAR_OPTION, Labelled, listed
+from vo_qsel.models.trained.labels import QUASAR_OPTION, Labelled, classes_in_words
 from vo_qsel.options import Option
 
 MIN_CLASS_ROWS = 10
@@ -50,7 +50,7 @@ def require_both_classes(labelled: Labelled, least: int = MIN_CLASS_ROWS) -> Non
         hint: list[str | Option] = [" If quasars have another label, give ", QUASAR_OPTION, "."]
         raise InputError(
             f"There {fault} in {labelled.origin}: quasars and other objects are needed, at least {least} "
-            f"of each, and the usable rows are: {listed(labelled.counts)}. {' '.join(labelled.notes)}",
+            f"of each, and the usable rows are: {classes_in_words(labelled.counts)}. {' '.join(labelled.notes)}",
             *(hint if labelled.counts and not quasars else []),
         )
 
@@ -63,7 +63,7 @@ def wanted_inputs(estimator: Any, inputs: str | Sequence[str] | None) -> str | S
 def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] | None) -> Sample:
     require_both_classes(labelled)
     wanted = wanted_inputs(estimator, inputs)
-    if wanted == "radio":
+    if wanted == "radio":  # No fixed pattern: it depends on which surveys the table has.
         labelled, wanted = _radio_inputs(labelled)
     required = resolve_inputs(wanted, labelled.sources, labelled.survey)
     if labelled.question and not all(map(is_own, columns_of(required))):
@@ -77,11 +77,8 @@ def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] 
         if np.isnan(given).all():
             raise InputError(f"The column {name} holds no single numbers, so it cannot be an input.")
         placeholders[name] = find_placeholders(given)
-        if len(
-            found := given[
-                np.isnan(own_values(labelled.sources[name], placeholders[name])) & ~np.isnan(given)
-            ]
-        ):
+        is_missing = np.isnan(own_values(labelled.sources[name], placeholders[name]))
+        if len(found := given[is_missing & ~np.isnan(given)]):
             numbers = ", ".join(f"{value:g}" for value in np.unique(found))
             labelled = labelled.noting(
                 f"In {name}, {numbers} is taken to mean no value ({len(found):,} rows)."

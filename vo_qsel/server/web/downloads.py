@@ -39,7 +39,8 @@ _TARGET_OPTIONS = (
     *("min_p", "budget", "purity", "completeness", "i_min", "i_max", "z_min", "z_max"),
     *("include_known", "control", "site", "night", "min_hours", "offset_stars"),
 )
-_places, _queue = threading.BoundedSemaphore(2), threading.BoundedSemaphore(8)
+_admitted, _working = threading.BoundedSemaphore(8), threading.BoundedSemaphore(2)
+"""Of the requests for target lists, charts and reports: those that work or wait their turn, and those that work."""
 _LONGEST_WAIT_S = 45
 
 
@@ -77,9 +78,9 @@ def delete(name: str) -> Response:
 
 @contextmanager
 def _taking_turns() -> Iterator[None]:
-    """Each of these reads a whole run and anyone may ask, so they must not take all the server's threads."""
+    """For work that reads a whole run. Anyone may ask for it, so it must not take all the server's threads."""
     with ExitStack() as held:
-        for semaphore, wait_s in ((_queue, 0), (_places, _LONGEST_WAIT_S)):
+        for semaphore, wait_s in ((_admitted, 0), (_working, _LONGEST_WAIT_S)):
             if not semaphore.acquire(timeout=wait_s):
                 raise BusyError(
                     "The server is busy with other target lists and reports. Try again in a moment."
@@ -109,6 +110,7 @@ def _targets(name: str, offset_stars: int | None = None) -> TargetList:
 
 @contextmanager
 def _in_clients_words() -> Iterator[None]:
+    """Word an error's options as the page's fields, or else as the parameters of a target list."""
     try:
         yield
     except QselError as error:

@@ -36,6 +36,7 @@ def id_column(run: Run) -> str | None:
     """An identifier among the user's own columns, or else the primary's. With neither, designations must do."""
     if named := name_column(run):  # As in target lists.
         return named
+    # A run of a user's table has ``row_id``, then the user's own columns, and then ours, from ``p_qso`` on.
     own = [] if "input_row" not in run.table.schema.names else run.table.schema.names[1:]
     ranks = {name: _rank(run.table.schema.field(name)) for name in takewhile("p_qso".__ne__, own)}
     if not (likely := sorted(filter(ranks.get, ranks), key=lambda name: -ranks[name])):

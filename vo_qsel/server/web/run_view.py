@@ -54,7 +54,7 @@ class Figures(NamedTuple):
 
 
 class RunView:
-    """Of the sources that cannot be candidates, one in ``stride`` is held. In the order of ``row_id``. Thread-safe."""
+    """Holds every source that could be a candidate and one in ``stride`` of the rest, by ``row_id``. Thread-safe."""
 
     def __init__(self, run: Run, stride: int = 1) -> None:
         self.run, self.stride = run, stride
@@ -78,14 +78,8 @@ class RunView:
         names, any_p = self.run.table.schema.names, replace(self.cuts, min_p=0.0)
         statuses = [f"{prefix}_status" for prefix in self.labels]
         first = next(iter(self.planes.values()), ())
-        wanted = [
-            *_SHOWN,
-            *KNOWN_COLUMNS,
-            *SPECTRUM_COLUMNS,
-            *CUT_COLUMNS,
-            *statuses,
-            self.id_name or "row_id",
-        ]
+        id_name = self.id_name or "row_id"
+        wanted = [*_SHOWN, *KNOWN_COLUMNS, *SPECTRUM_COLUMNS, *CUT_COLUMNS, *statuses, id_name]
         wanted += [name for colour in first for name in colour.columns]
         columns = [name for name in dict.fromkeys(wanted) if name in names]
 
@@ -98,7 +92,7 @@ class RunView:
                 **{name: rows[name] for name in (*_SHOWN, *KNOWN_COLUMNS) if name in rows.schema.names},
                 **{name: pc.equal(rows[name], "matched") for name in statuses if name in names},
                 **{colour.name: pa.array(colour.of(rows), from_pandas=True) for colour in first},
-                "id": rows[self.id_name or "row_id"],
+                "id": rows[id_name],
                 "score": score[is_held],
             }
             return pa.table(held), float(score[score > 0].sum())

@@ -23,15 +23,8 @@ _JSON_MB = 32
 
 
 def has_desk() -> bool:
+    """Whether the server can reach the SAMP hub on this client's desktop."""
     return current_service().plugin is not None and is_local()
-
-
-def _json_body() -> dict[str, Any]:
-    request.max_content_length = _JSON_MB * MB
-    body = request.get_json()
-    if not isinstance(body, dict):
-        raise InputError("The request must hold a JSON object.")
-    return body
 
 
 def _plugin() -> Plugin:
@@ -42,8 +35,9 @@ def _plugin() -> Plugin:
 
 
 def _body_value(name: str, kind: Any) -> Any:
-    value = _json_body().get(name)
-    if not isinstance(value, kind):
+    request.max_content_length = _JSON_MB * MB
+    body = request.get_json()
+    if not (isinstance(body, dict) and isinstance(value := body.get(name), kind)):
         raise InputError(f"The page's request has no usable {name}. Reload the page.")
     return value
 

@@ -55,12 +55,12 @@ class Evidence(NamedTuple):
 
 
 def charts_of(run: Run, row: pa.Table, observed_z: float | None) -> dict[str, Any]:
-    """What the browser draws."""
+    """The numbers from which the browser draws a source's photometry and its redshift distribution."""
     return {"bands": sed_points(row), "redshift": redshift(run, row, observed_z)}
 
 
 def facts_of(run: Run, row: pa.Table) -> dict[str, Any]:
-    """What is written."""
+    """The values that the template ``source.html`` writes out."""
     source, primary = row.to_pylist()[0], run.summary.recipe.get("primary") or DEFAULT_PRIMARY
     has_position = source["ra"] is not None and source["dec"] is not None
     return {

@@ -85,7 +85,7 @@ class RemoteCatalog:
         return rows.combine_chunks()
 
     def count(self, region: Region, margin_arcsec: float = 0.0) -> None:
-        """Only a service could tell."""
+        """None: unlike a file, a service cannot tell its number of rows without a query."""
 
     def estimate(self, region: Region, margin_arcsec: float = 0.0) -> FetchEstimate:
         """From the service's own counts in a few small cones, which are cached."""
@@ -100,9 +100,8 @@ class RemoteCatalog:
             counted = sum(connection.count(probe, policy, self._cuts) for probe in probes)
             per_deg2 = counted / max(len(probes), 1) / (math.pi * _PROBE_RADIUS_DEG**2)
             sent = [per_deg2 * cones.area_deg2 for cones in cover]
-            requests = sum(
-                2 * math.ceil(rows / service.max_rows) or 1 for rows in sent
-            )  # Each is counted first.
+            # Each reply takes two requests, its count and its rows. An empty cone takes only the count.
+            requests = sum(2 * math.ceil(rows / service.max_rows) or 1 for rows in sent)
             n_bytes = sum(sent) * len(connection.picks) * _BYTES_PER_VALUE
             seconds = requests * max(service.interval_s, _QUERY_S) + n_bytes / _BYTES_PER_S
             return FetchEstimate(round(per_deg2 * region.area_deg2), requests, seconds)

@@ -50,18 +50,13 @@ class Cones:
 
     @property
     def area_deg2(self) -> float:
-        """Roughly."""
+        """Roughly: that of the box, if it is cut to one, or else of the cones with no allowance for overlaps."""
         area = len(self) * math.pi * self.radius_deg**2
         if self.ra_from is None and self.ra_below is None:
             return area
-        sines = np.sin(
-            np.radians(
-                [
-                    -90 if self.dec_from is None else self.dec_from,
-                    90 if self.dec_below is None else self.dec_below,
-                ]
-            )
-        )
+        south = -90 if self.dec_from is None else self.dec_from
+        north = 90 if self.dec_below is None else self.dec_below
+        sines = np.sin(np.radians([south, north]))
         return float(((self.ra_below or 360) - (self.ra_from or 0)) * np.degrees(sines[1] - sines[0]))
 
     def cells(self) -> ranges.Ranges:

@@ -69,10 +69,8 @@ def _download_description(url: str) -> dict[str, Any] | None:
         collection = parse_properties(contents("collection.properties").decode(errors="replace"))
         folder = f"{Path(main).name}/" if (main := collection.get("hats_primary_table_url")) else ""
         for name in ("hats.properties", "properties"):
-            if (
-                "hats_col_ra" in (text := contents(folder + name).decode(errors="replace"))
-                or "dataproduct_type" in text
-            ):
+            text = contents(folder + name).decode(errors="replace")
+            if "hats_col_ra" in text or "dataproduct_type" in text:
                 files = {path: contents(folder + path) for path in (_LISTING, _SCHEMA)}
                 return {"folder": folder, "properties_name": name, "properties": text} | files
     return None
@@ -106,16 +104,7 @@ class RemoteHats:
             self.n_rows = int(properties.get("hats_nrows", 0))
         # Only its footer tells a partition's rows. The mean will do, as it only decides the size of tiles.
         n_rows = max(self.n_rows // len(cells), 1)
-        self.files = [
-            TableFile(
-                Path(f"Norder={order}/Dir={index // 10_000 * 10_000}/Npix={index}{suffix}"),
-                (0, 0),
-                n_rows,
-                0,
-                (order, index),
-            )
-            for order, index in cells
-        ]
+        self.files = [TableFile(_partition_path(*cell, suffix), (0, 0), n_rows, 0, cell) for cell in cells]
 
     def schema_of(self, columns: Sequence[str] | None) -> pa.Schema:
         return pa.schema(map(self.schema.field, columns or self.schema.names), self.schema.metadata)
@@ -148,6 +137,10 @@ class RemoteHats:
                         f"its column {field.name!r} is missing, or not in the unit that {_SCHEMA} gives."
                     )
             return rows.select(schema.names).cast(schema)
+
+
+def _partition_path(order: int, index: int, suffix: str) -> Path:
+    return Path(f"Norder={order}/Dir={index // 10_000 * 10_000}/Npix={index}{suffix}")
 
 
 def _byte_ranges(footer: pq.FileMetaData, columns: Sequence[str]) -> list[list[int]]:

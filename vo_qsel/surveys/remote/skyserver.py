@@ -90,9 +90,8 @@ class SkyServerDialect:
             raise RefusedError("its URL does not end in a data release, such as /dr17", attempts=1)
         site, release = address.groups()
         tools = f"{site}/dr{release}/en/tools/search"
-        text = re.sub(
-            r"\.(\w+) AS \1\b", r".\1", query.text
-        )  # SkyServer passes it on in a URL of 2,048 bytes.
+        # Needless aliases go, because SkyServer passes the query on in a URL of at most 2,048 bytes.
+        text = re.sub(r"\.(\w+) AS \1\b", r".\1", query.text)
         if query.upload is None:
             search = {"cmd": text, "format": "csv", "searchtool": "SQL"}
             return {"method": "GET", "url": f"{tools}/x_results.aspx", "params": search}

@@ -121,6 +121,7 @@ def _download(request: dict[str, Any], timeout_s: float) -> tuple[bytes, int]:
 
 
 def root_cause(error: BaseException) -> str:
+    """The system's own words, such as "Connection refused", which requests wraps in several errors."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return str(error) or type(error).__name__
