@@ -42,7 +42,8 @@ class Service:
         self.quota = Quota(self.records, limits)
         self.queries = TapQueries(self.engine, self.records, self.quota, limits)
         kinds: dict[str, JobKind] = {"query": self.queries, "select": self.selections}
-        self.jobs = JobRunner(self.records, self.quota, kinds, limits.retention_hours * 3600)
+        life_s = limits.retention_hours * 3600
+        self.jobs = JobRunner(self.records, self.quota, kinds, life_s, self.selections.stored_outcome)
         self.sync_limits = SyncLimits(limits)
         self.upload_hosts = UploadHosts(settings)
         self.waiting_polls = threading.Semaphore(WAITING_POLLS)

@@ -191,7 +191,7 @@ class Store:
             "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"),
             "summary": summary and asdict(summary),
         }
-        folder = self._listing.tables_folder / uuid.uuid4().hex
+        folder = self._listing.tables_folder / self._new_folder_name()
         folder.parent.mkdir(exist_ok=True)
         entry = Entry(table.schema_name, table.name, folder, table.schema.serialize().to_pybytes(), record)
         try:
@@ -211,6 +211,9 @@ class Store:
             with suppress(OSError):  # The new table is stored, whatever becomes of the old one's files.
                 replaced[0].remove_files()
         return folder
+
+    def _new_folder_name(self) -> str:
+        return uuid.uuid4().hex
 
     def delete(self, schema_name: str, name: str) -> None:
         """The files go before the database is written, which on a full disk makes room for that."""

@@ -10,7 +10,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from filelock import BaseFileLock, FileLock
@@ -56,16 +56,6 @@ def ending_lock(records: JobStore) -> BaseFileLock:
     return FileLock(records.root / "ending.lock")
 
 
-def record_end(records: JobStore, job_id: str, phase: Phase, **changes: Any) -> bool:
-    """Give an active job its last phase. Return whether it was still active."""
-    try:
-        parameters = records.get(job_id).parameters
-    except NotFoundError:
-        return False
-    n_bytes = changes.get("outcome", {}).get("n_bytes", 0) + len(str(parameters))
-    return records.update(job_id, ACTIVE, phase=phase, ended=time.time(), n_bytes=n_bytes, **changes)
-
-
 class _Execution(NamedTuple):
     job: Job
     deadline: float
@@ -74,10 +64,21 @@ class _Execution(NamedTuple):
 
 
 class JobRunner:
-    """Runs the jobs of a store in this process, until closed."""
+    """Runs the jobs of a store in this process, until closed.
 
-    def __init__(self, records: JobStore, quota: Quota, kinds: Mapping[str, JobKind], life_s: float) -> None:
+    ``stored_outcome`` gives the outcome of a job whose run is in the store, and None for any other job.
+    """
+
+    def __init__(
+        self,
+        records: JobStore,
+        quota: Quota,
+        kinds: Mapping[str, JobKind],
+        life_s: float,
+        stored_outcome: Callable[[str], dict[str, Any] | None],
+    ) -> None:
         self._records, self._quota, self._kinds, self._life_s = records, quota, kinds, life_s
+        self._stored_outcome = stored_outcome
         self._editing = threading.Lock()
         self._executions: dict[str, _Execution] = {}
         self._dispatching = threading.Lock()
@@ -96,7 +97,7 @@ class JobRunner:
         with self._dispatching:
             self._closed.set()
         for execution in list(self._executions.values()):
-            self._end(execution.job.id, Phase.ERROR, error=INTERRUPTED)
+            self._end_early(execution.job.id, Phase.ERROR, error=INTERRUPTED)
             self._await_stop(execution.job.id)
         self._wake_waiters()
 
@@ -158,12 +159,8 @@ class JobRunner:
         try:
             self._kinds[job.kind].check(Parameters(job.parameters), uploads_of(job, self._records))
         except InputError as error:
-            self._end(
-                job_id,
-                Phase.ERROR,
-                error=client_message(error, self._records.home),
-                outcome=self._fault(error),
-            )
+            message = client_message(error, self._records.home)
+            self._end_early(job_id, Phase.ERROR, error=message, outcome=self._fault(error))
             return
         self._quota.check_jobs(job.client, "queued")
         self._records.update(job_id, [Phase.PENDING], phase=Phase.QUEUED)
@@ -172,7 +169,7 @@ class JobRunner:
 
     def abort(self, job_id: str) -> None:
         """End a job, unless it has completed already."""
-        self._end(job_id, Phase.ABORTED)
+        self._end_early(job_id, Phase.ABORTED)
         self._await_stop(job_id)
 
     def delete(self, job_id: str) -> None:
@@ -220,10 +217,11 @@ class JobRunner:
     def _execute(self, job: Job, stop: threading.Event) -> None:
         try:
             outcome, error = self._outcome(job, stop)
-            # A selection that stored its run has completed its job itself, and no later end changes that.
-            if error or stop.is_set() or not self._end(job.id, Phase.COMPLETED, outcome=outcome):
+            if error or stop.is_set() or not self._record_end(job.id, Phase.COMPLETED, outcome=outcome):
                 self._records.remove_files(job.id)
-                self._end(job.id, Phase.ERROR, error=error or INTERRUPTED, outcome=outcome if error else {})
+                self._end_early(
+                    job.id, Phase.ERROR, error=error or INTERRUPTED, outcome=outcome if error else {}
+                )
         except StoreError as fault:
             log.error("A job's end could not be recorded: %s", fault)  # Its heartbeat stops, which ends it.
         finally:
@@ -251,15 +249,28 @@ class JobRunner:
         fault = [part if isinstance(part, str) else vars(part) for part in parts]
         return {"fault": fault, "is_mistake": isinstance(error, InputError)}
 
-    def _end(self, job_id: str, phase: Phase, **changes: Any) -> bool:
-        """Give an active job its last phase, and stop its work. Return whether it was still active."""
-        with nullcontext() if phase == Phase.COMPLETED else ending_lock(self._records):
-            ended = record_end(self._records, job_id, phase, **changes)
-        if ended and phase != Phase.COMPLETED:
+    def _end_early(self, job_id: str, phase: Phase, **changes: Any) -> None:
+        """Stop an active job's work, and give it this phase. One that has stored its run is COMPLETED instead."""
+        with ending_lock(self._records):
+            if outcome := self._stored_outcome(job_id):
+                phase, changes = Phase.COMPLETED, {"outcome": outcome}
+            was_active = self._record_end(job_id, phase, **changes)
+        if was_active:
             self._stop(job_id)
             self._records.remove_files(job_id)
+
+    def _record_end(self, job_id: str, phase: Phase, **changes: Any) -> bool:
+        """Give an active job its last phase. Return whether it was still active."""
+        try:
+            parameters = self._records.get(job_id).parameters
+        except NotFoundError:
+            return False
+        n_bytes = changes.get("outcome", {}).get("n_bytes", 0) + len(str(parameters))
+        was_active = self._records.update(
+            job_id, ACTIVE, phase=phase, ended=time.time(), n_bytes=n_bytes, **changes
+        )
         self._wake_waiters()
-        return ended
+        return was_active
 
     def _stop(self, job_id: str) -> None:
         if execution := self._executions.get(job_id):
@@ -283,7 +294,7 @@ class JobRunner:
                 try:
                     error = f"The job was stopped at its time limit of {execution.job.duration_s} s."
                     # Not ABORTED, for which pyvo and TOPCAT would not show the reason.
-                    self._end(job_id, Phase.ERROR, error=error)
+                    self._end_early(job_id, Phase.ERROR, error=error)
                 finally:
                     execution.stop.set()
             elif self._records.phase(job_id) not in (Phase.EXECUTING, Phase.COMPLETED):
@@ -297,4 +308,4 @@ class JobRunner:
         for job_id in list(self._executions):
             self._records.update(job_id, [Phase.EXECUTING], heartbeat=time.time())
         for job_id in self._records.silent_since(time.time() - LEASE_S):
-            self._end(job_id, Phase.ERROR, error=INTERRUPTED)
+            self._end_early(job_id, Phase.ERROR, error=INTERRUPTED)

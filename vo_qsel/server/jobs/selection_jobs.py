@@ -83,7 +83,17 @@ class SelectionJobs:
                 self._idle.append(process)
             else:
                 process.close()
+            self._records.remove_files(job.id)
             self._remove_unused_inputs(job.id)
+
+    def stored_outcome(self, job_id: str) -> dict[str, Any] | None:
+        """A job's outcome if its run is in the store, whether or not its process lived to say so."""
+        listing, folder = self._store.database, selection_process.run_folder_name(job_id)
+        if not (listing.tables_folder / folder).is_dir():
+            return None
+        listing.reconcile()  # A kill can come after the folder is in place and before it is listed.
+        entries = listing.entries("folder = ?", folder)
+        return selection_process.outcome_of(entries[0].run()) if entries else None
 
     def _keep_input(self, job: Job, keyword: str, upload: Upload) -> str:
         """Copy a file to where it outlives the job, as a recipe that names it must stay repeatable."""

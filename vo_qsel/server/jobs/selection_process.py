@@ -1,9 +1,10 @@
 """What the process that does ``/select`` jobs runs.
 
-A run is stored if, and only if, its job ends as COMPLETED. Storing the run and completing the job are one step,
-under the `ending_lock`. So an abort, a deletion, the time limit or the server's stop comes wholly before or after.
+A run is stored if, and only if, its job ends as COMPLETED. The run is stored under the `ending_lock`, in a folder
+that is named after the job. Whatever ends the job early, even this process's death, looks there under that lock.
 """
 
+import hashlib
 import os
 import sys
 import time
@@ -24,17 +25,26 @@ from vo_qsel.options import Option
 from vo_qsel.selection.parsing import read_request
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.primary.served_catalogs import suited_to
-from vo_qsel.server.jobs.runner import ending_lock, record_end
+from vo_qsel.server.jobs.runner import ending_lock
 from vo_qsel.server.parameters import Upload
 from vo_qsel.sky.regions import Moc
 from vo_qsel.store.jobs import JobStore, Phase
-from vo_qsel.store.records import StoredTable, Summary
+from vo_qsel.store.records import Run, StoredTable, Summary
 from vo_qsel.store.store import Store
 from vo_qsel.worker import uninterrupted
 
 _REPORT_EVERY_S = 0.2
 _MOST_COLUMNS_OFFERED = 1000
 _LARGEST_MOC_BYTES = 50 << 20
+
+
+def run_folder_name(job_id: str) -> str:
+    """A digest, because every client can see a part of this name, and a job's id is a secret."""
+    return hashlib.sha256(job_id.encode()).hexdigest()[:32]
+
+
+def outcome_of(run: Run) -> dict[str, Any]:
+    return {"run": run.name, "folder": run.folder.name, "notes": run.summary.notes}
 
 
 class _StoreForJob(Store):
@@ -57,6 +67,9 @@ class _StoreForJob(Store):
             raise QselError("The job was ended before its run was stored.")
         return super().add(draft, table, summary, overwrite)
 
+    def _new_folder_name(self) -> str:
+        return run_folder_name(self._job_id)
+
 
 def prepare() -> None:
     if sys.platform != "win32":
@@ -72,7 +85,7 @@ def run_job(
     max_bytes: int,
     refuses_empty: bool,
 ) -> dict[str, Any]:
-    """Store the run that the options ask for, complete its job, and give the job's outcome."""
+    """Store the run that the options ask for, and give the job's outcome."""
     last_reported: dict[str, float] = {}
     notices: list[str] = []
     columns: list[str] = []  # The table's own, for the page to offer if they are not recognised.
@@ -105,9 +118,7 @@ def run_job(
             run = run_selection(request, store, table=rows, progress=progress, announce=notices.append)
         except OSError as error:
             raise QselError(str(error)) from error
-        outcome = {"run": run.name, "folder": run.folder.name, "notes": run.summary.notes}
-        record_end(records, job_id, Phase.COMPLETED, outcome=outcome)
-    return outcome
+    return outcome_of(run)
 
 
 def _read_table(upload: Upload, max_bytes: int) -> pa.Table:
