@@ -78,8 +78,10 @@ def group_elements(elements: pa.Array, shape: Sequence[int]) -> pa.Array:
     return elements
 
 
-def with_nulls(cells: pa.Array, missing: NDArray[np.bool_]) -> pa.Array:
-    return pc.if_else(from_values(missing), pa.scalar(None, cells.type), cells) if missing.any() else cells
+def with_nulls(cells: pa.Array, missing: NDArray[np.bool_] | None) -> pa.Array:
+    if missing is None or not missing.any():
+        return cells
+    return pc.if_else(from_values(missing), pa.scalar(None, cells.type), cells)
 
 
 def stored_text(cells: pa.Array, *, padded: bool) -> pa.Array:

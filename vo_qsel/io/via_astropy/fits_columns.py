@@ -1,6 +1,7 @@
 """A FITS table's columns, which astropy decodes a block of rows at a time.
 
 Slicing a whole table in astropy converts whole columns, so each block is given to it as a table of its own.
+That takes a copy of the block, which plain numbers and text are spared: astropy's type for them is enough.
 """
 
 import math
@@ -23,6 +24,7 @@ from vo_qsel.io.via_astropy.from_astropy import arrow_column
 
 _SHARED_HEAP_BYTES = 1 << 20  # Cells may share their part of the heap, but not without end.
 _ASTROPY_NULL = 999_999
+_COLUMNS_AT_ONCE = 499  # With a gap on each side of each, they make the 999 that a table may have.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,11 @@ class FitsColumn:
     @property
     def is_in_heap(self) -> bool:
         return self.layout["TFORM"][0] in "PQ"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether astropy would give its cells just as they are stored."""
+        return len(self.layout) == 1 and not self.is_in_heap and not self.layout["TFORM"].endswith("X")
 
 
 def fits_columns(header: Mapping[str, str]) -> Iterator[FitsColumn]:
@@ -82,7 +89,25 @@ def _dtype(tform: str) -> np.dtype[Any]:
 def decode_rows(
     columns: Sequence[FitsColumn], row_bytes: int, rows: memoryview, heap: memoryview
 ) -> list[pa.Array]:
-    """Up to 499 columns, in their order in a row. The bytes between them are declared as further columns."""
+    """These columns of some rows. Give them in their order in a row."""
+    arrays: dict[FitsColumn, pa.Array] = {}
+    others = [column for column in columns if not column.is_plain]
+    for start in range(0, len(others), _COLUMNS_AT_ONCE):
+        group = others[start : start + _COLUMNS_AT_ONCE]
+        arrays.update(zip(group, _decode_in_astropy(group, row_bytes, rows, heap), strict=True))
+    return [arrays[each] if each in arrays else _decode_plain(each, row_bytes, rows) for each in columns]
+
+
+def _decode_plain(column: FitsColumn, row_bytes: int, rows: memoryview) -> pa.Array:
+    dtype = _dtype(column.layout["TFORM"]).newbyteorder(">")
+    stored = np.ndarray(len(rows) // row_bytes, dtype, rows[column.start :], strides=(row_bytes,))
+    return _elements(column, stored, stored)
+
+
+def _decode_in_astropy(
+    columns: Sequence[FitsColumn], row_bytes: int, rows: memoryview, heap: memoryview
+) -> list[pa.Array]:
+    """The bytes between the columns are declared as further columns."""
     is_ascii, n_rows = "TBCOL" in columns[0].layout, len(rows) // row_bytes
     layouts: list[dict[str, Any]] = []
     end = 0

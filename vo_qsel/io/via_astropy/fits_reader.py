@@ -26,6 +26,7 @@ from vo_qsel.io.reader_common import (
 from vo_qsel.io.via_astropy.fits_columns import FitsColumn, decode_rows, fits_columns
 from vo_qsel.io.via_astropy.fits_header import COLUMN_KEYS, VERSION_KEY, read_header, table_info
 
+_BLOCK_BYTES = 16 << 20
 _ASTROPY_YAML = re.compile(
     r"--BEGIN-ASTROPY-SERIALIZED-COLUMNS--\n(.*)--END-ASTROPY-SERIALIZED-COLUMNS--", re.DOTALL
 )
@@ -129,11 +130,10 @@ class _FitsTable:
         heap = memoryview(data)[self._heap_start : self.end if has_heap else 0]
 
         def decode(block: memoryview) -> list[pa.Array]:
-            groups = (columns[start : start + 499] for start in range(0, len(columns), 499))
-            arrays = [array for group in groups for array in decode_rows(group, size, block, heap)]
+            arrays = decode_rows(columns, size, block, heap)
             return list(map(_colfits_cells, arrays)) if self._is_colfits else arrays
 
-        step = max(8 * block_bytes(len(columns)) // size, self.fewest_rows) * size
+        step = max(max(_BLOCK_BYTES, 2 * block_bytes(len(columns))) // size, self.fewest_rows) * size
         blocks = [rows[start : start + step] for start in range(0, max(len(rows), 1), step)]
         arrays = map(pa.chunked_array, zip(*map_if_large(decode, blocks, len(rows)), strict=True))
         table = assemble_table(list(chosen), list(arrays), list(map(_column_info, columns)), self._info)

@@ -1,6 +1,6 @@
-"""Writing a FITS binary table. astropy makes its header and the record type of its rows.
+"""Writing a FITS binary table. astropy formats its header.
 
-We fill those records a block at a time. astropy writes only whole tables, and giving it each block as one
+We pack the rows a block at a time. astropy writes only whole tables, and giving it each block as one
 takes four times as long, and cannot mark a logical as null.
 """
 
@@ -8,16 +8,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from astropy.io import fits
+from numpy.typing import NDArray
 
 from vo_qsel.errors import LimitError
-from vo_qsel.io.arrow.buffers import bytes_of, offsets_of
+from vo_qsel.io.arrow.buffers import bytes_of, offsets_of, packed_rows
 from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.arrow.output_types import output_type
 from vo_qsel.io.via_astropy.fits_header import COLUMN_KEYS, header_bytes, table_cards
@@ -38,6 +37,7 @@ MAX_COLUMNS = 999
 _CODES = {"S1": "L", "u1": "B", "i2": "I", "i4": "J", "i8": "K", "u8": "K", "f4": "E", "f8": "D"}
 _BLOCK_BYTES = 2880
 _UNSIGNED_ZERO = 2**63
+_POINTER = np.dtype(">i8")
 _PRIMARY = header_bytes({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True})
 
 
@@ -51,23 +51,23 @@ def encode_fits(source: Source, status: str | None = None) -> Iterator[bytes]:
     parts = replayable(source)
     columns = _choose_null_storage(columns_of(source.schema, output_type), parts)
     n_rows, repeats, heap_sizes = _measure(columns, parts)
-    layout = fits.BinTableHDU.from_columns(list(map(_definition, count(), columns, repeats)))
-    record, heap_bytes = layout.columns.dtype.newbyteorder(">"), sum(heap_sizes)
-    cards = dict(layout.header) | {"NAXIS2": n_rows, "PCOUNT": heap_bytes}
-    for number, (column, repeat) in enumerate(zip(columns, repeats, strict=True), 1):
+    row_bytes, heap_bytes = sum(map(_cell_bytes, columns, repeats)), sum(heap_sizes)
+    cards: dict[str, Any] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": row_bytes}
+    cards |= {"NAXIS2": n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
+    for number, layout in enumerate(map(_layout, columns, repeats), 1):
+        cards |= {f"{key}{number}": value for key, value in layout.items() if value is not None}
+    for number, column in enumerate(columns, 1):
         texts = {key: getattr(column.info, part) for part, key in COLUMN_KEYS.items()}
-        texts["TTYPE"] = column.field.name  # astropy would refuse some names, and we escape the text.
-        texts["TFORM"] = column.is_ragged and f"Q{_CODES[column.dtype.str[1:]]}({repeat})"
         cards |= {f"{key}{number}": text for key, text in texts.items() if text}
     yield _PRIMARY + header_bytes(cards | table_cards(TableInfo.of(source.schema).with_status(status)))
 
-    pieces = _with_heap_pointers(pieces_of(parts(), columns, record.itemsize), columns, heap_sizes)
-    yield from encode_pieces(partial(_rows, columns, record), pieces)
+    pieces = _with_heap_pointers(pieces_of(parts(), columns, row_bytes), columns, heap_sizes)
+    yield from encode_pieces(partial(_rows, columns, repeats), pieces)
     for index, column in enumerate(columns):
         for part in parts() if column.is_ragged else ():
             for (cells,) in pieces_of([part.select([index])], [column]):
                 yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
-    yield bytes(-(n_rows * record.itemsize + heap_bytes) % _BLOCK_BYTES)
+    yield bytes(-(n_rows * row_bytes + heap_bytes) % _BLOCK_BYTES)
 
 
 def _choose_null_storage(columns: list[Column], parts: Parts) -> list[Column]:
@@ -95,16 +95,22 @@ def _measure(columns: Sequence[Column], parts: Parts) -> tuple[int, list[int], l
     return n_rows, repeats, heap_sizes
 
 
-def _definition(index: int, column: Column, repeat: int) -> fits.Column:
+def _cell_bytes(column: Column, repeat: int) -> int:
+    return 2 * _POINTER.itemsize if column.is_ragged else repeat * column.dtype.itemsize
+
+
+def _layout(column: Column, repeat: int) -> dict[str, Any]:
+    """The cards that say how a column is stored, without their number."""
     code = "A" if column.is_text else _CODES[column.dtype.str[1:]]
+    fixed = f"{repeat}{code}" if column.is_text or column.shape else code
     has_axes = len(column.shape) > 1 or column.shape == (1,)
-    return fits.Column(
-        f"column{index}",
-        f"Q{code}()" if column.is_ragged else f"{repeat}{code}" if column.is_text or column.shape else code,
-        null=column.null,
-        bzero=_UNSIGNED_ZERO if column.type == pa.uint64() else None,
-        dim=f"({','.join(map(str, reversed(column.shape)))})" if has_axes else None,
-    )
+    return {
+        "TTYPE": column.field.name,
+        "TFORM": f"Q{code}({repeat})" if column.is_ragged else fixed,
+        "TNULL": column.null,
+        "TZERO": _UNSIGNED_ZERO if column.type == pa.uint64() else None,
+        "TDIM": f"({','.join(map(str, reversed(column.shape)))})" if has_axes else None,
+    }
 
 
 def _with_heap_pointers(
@@ -122,15 +128,16 @@ def _with_heap_pointers(
         yield piece
 
 
-def _rows(columns: Sequence[Column], record: np.dtype[Any], piece: list[Any]) -> memoryview:
-    rows = np.empty(len(piece[0]), record)
-    for name, column, cells in zip(record.names or (), columns, piece, strict=True):
-        if column.is_text:
-            padded = pc.ascii_rpad(cells.fill_null(""), record[name].itemsize, "\0")
-            cells = np.frombuffer(bytes_of(padded), record[name])
-        elif not column.is_ragged:
-            cells = column.elements(cells, b"\0")
-            cells = cells ^ np.uint64(_UNSIGNED_ZERO) if column.dtype == ">u8" else cells
-            cells = cells.view(np.int8) if column.dtype.kind == "S" else cells
-        rows[name] = cells.reshape(rows[name].shape)
-    return rows.view(np.uint8).data
+def _rows(columns: Sequence[Column], repeats: Sequence[int], piece: list[Any]) -> memoryview:
+    return packed_rows(list(map(_stored, columns, repeats, piece)), len(piece[0])).reshape(-1).data
+
+
+def _stored(column: Column, repeat: int, cells: Any) -> tuple[NDArray[Any], np.dtype[Any]]:
+    """A column's values, and the type that the file holds them as."""
+    if column.is_ragged:
+        return cells, _POINTER
+    if column.is_text:
+        padded = pc.ascii_rpad(cells.fill_null("") if cells.null_count else cells, repeat, "\0")
+        return np.frombuffer(bytes_of(padded), text := np.dtype(f"V{repeat}")), text
+    values = column.elements(cells, b"\0")
+    return values ^ np.uint64(_UNSIGNED_ZERO) if column.dtype == ">u8" else values, column.dtype

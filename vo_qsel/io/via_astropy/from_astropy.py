@@ -186,7 +186,7 @@ def arrow_column(name: str, column: Any) -> pa.Array | pa.ChunkedArray:
         raise InputError(f"column {name!r} is not a list of real numbers, text or dates. Leave it out.")
     flat = values.reshape(-1)
     is_masked = isinstance(column, np.ndarray) and hasattr(column, "mask")
-    missing = np.full(values.shape, column.mask if is_masked else False).reshape(-1)
+    missing = np.full(values.shape, column.mask).reshape(-1) if is_masked else None
     if values.dtype.kind in "biuf":
         elements = from_values(flat.astype(float) if values.dtype.char in "eg" else flat, missing)
     elif values.dtype.kind == "S":
@@ -197,7 +197,7 @@ def arrow_column(name: str, column: Any) -> pa.Array | pa.ChunkedArray:
             kind = np.promote_types(kind, f"{kind.kind}8[s]")
         elements = with_nulls(pa.array(flat.astype(kind, copy=False)), missing)
     else:
-        elements = _from_objects(np.ma.array(flat, mask=missing).tolist())
+        elements = _from_objects((flat if missing is None else np.ma.array(flat, mask=missing)).tolist())
     return group_elements(elements, values.shape[1:])
 
 
