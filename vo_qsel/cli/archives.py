@@ -32,6 +32,3 @@ def check_archives(names: tuple[str, ...]) -> None:
     click.echo(f"{n_sound} of {len(pairs)} services answer as declared.")
     if n_sound < len(pairs):
         raise SystemExit(1)
-
-
-COMMANDS: list[click.Command] = [check_archives]

@@ -52,6 +52,3 @@ def send(run: str, to: str | None, all_sources: bool) -> None:
     found = RemoteRun.at(run, all_sources=all_sources) if "://" in run else Store().run(run)
     if not send_and_report(found, to, all_sources=all_sources):
         raise SystemExit(1)
-
-
-COMMANDS = [send]

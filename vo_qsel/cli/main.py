@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from vo_qsel import __version__
-from vo_qsel.cli import archives, completeness, desktop, models, observing, runs, selecting, serving, xmatch
+from vo_qsel.cli import archives, desktop, models, observing, runs, selecting, serving, xmatch
 from vo_qsel.errors import QselError
 from vo_qsel.options import Option
 
@@ -48,6 +48,7 @@ def tune_interpreter() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
-for _module in (archives, completeness, desktop, models, observing, runs, selecting, serving, xmatch):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+for _module in (archives, desktop, models, observing, runs, selecting, serving, xmatch):
+    for _member in vars(_module).values():
+        if isinstance(_member, click.Command):
+            main.add_command(_member)

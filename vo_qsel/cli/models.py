@@ -140,6 +140,3 @@ def reproduce(paper: str, file: Path | None, svm_rows: int, output: Path | None,
         else:
             blocks = list(carballo2004.carballo_report(labelled, request.inputs, request.seed, progress))
     _show(blocks, (gao2008 if paper == "gao2008" else carballo2004).TITLE, output)
-
-
-COMMANDS: list[click.Command] = [train, models, evaluate, reproduce]

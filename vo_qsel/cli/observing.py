@@ -1,4 +1,4 @@
-"""To the telescope and back: ``vo-qsel targets``, ``followup`` and ``report``."""
+"""To the telescope and back: ``vo-qsel targets``, ``followup``, ``report`` and ``completeness``."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vo_qsel.cli import terminal
-from vo_qsel.cli.options import FILE, output_option, request_options
+from vo_qsel.cli.options import FILE, cut_options, output_option, pairs_option, request_options
 from vo_qsel.observing.request import FOLLOWUP_OPTIONS, TARGET_OPTIONS, FollowupRequest, TargetRequest
 from vo_qsel.words import number_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_ROWS_SHOWN = 10
 
 
 @click.command()
@@ -39,16 +41,16 @@ def targets(name: str, output: Path | None, **options: Any) -> None:
         _print_first(chosen.rows, request)
 
 
-def _print_first(targets: "pa.Table", request: TargetRequest, most: int = 10) -> None:
+def _print_first(targets: "pa.Table", request: TargetRequest) -> None:
     shown = ["p_success"] if request.z_range else []
     shown += ["p_qso", "z_phot", "i0", "hours_observable", "neighbour_sep", "neighbour_p_qso"]
     names = [name for name in shown if name in targets.schema.names]
     rows = [
         [row["name"], *("" if row[name] is None else f"{row[name]:.2f}" for name in names)]
-        for row in targets.slice(0, most).select(["name", *names]).to_pylist()
+        for row in targets.slice(0, _ROWS_SHOWN).select(["name", *names]).to_pylist()
     ]
     terminal.print_rows(["name", *names], rows)
-    click.echo(f"Write {'all' if len(targets) > most else 'the'} {len(targets):,} with -o FILE.")
+    click.echo(f"Write {'all' if len(targets) > _ROWS_SHOWN else 'the'} {len(targets):,} with -o FILE.")
 
 
 @click.command()
@@ -92,4 +94,28 @@ def report(name: str, output: Path) -> None:
     click.echo(f"Wrote {output}.")
 
 
-COMMANDS: list[click.Command] = [targets, followup, report]
+@click.command()
+@click.argument("name", metavar="RUN")
+@output_option("Write the completeness in cells of redshift and i0.")
+@click.option("--quasars", type=FILE, help="Your own, with redshifts, in place of simulated ones.")
+@pairs_option("--column", "columns", "OURS=YOURS", "Name a column of those quasars. Repeatable.")
+@click.option("--survey", metavar="SURVEY", help="Whose bands their bare names, such as g, are.")
+@click.option("--model", metavar="NAME_OR_FILE", help="The run's own model, if it has moved.")
+@cut_options
+def completeness(name: str, output: Path | None, quasars: Path | None, **options: Any) -> None:
+    """Measure the share of quasars that a run keeps, by redshift and magnitude."""
+    from vo_qsel.io.table_files import TableFiles
+    from vo_qsel.io.writing import check_output, write_table
+    from vo_qsel.observing.completeness.function import selection_function
+    from vo_qsel.store.store import Store
+
+    run = Store().run(name)
+    if output:
+        check_output(output, [quasars, *run.inputs])
+    function = selection_function(run, TableFiles(quasars) if quasars else None, **options)
+    terminal.print_wrapped(function.in_words())
+    terminal.print_rows(*function.coarse())
+    terminal.print_notes(function.notes)
+    if output:
+        write_table(table := function.table(), output)
+        click.echo(f"Wrote {len(table):,} cells to {output}.")

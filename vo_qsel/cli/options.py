@@ -14,17 +14,6 @@ Decorator = Callable[[Any], Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def together(*options: Decorator) -> Decorator:
-    """Several options as one decorator, listed in this order."""
-
-    def apply(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
 def pairs_option(flag: str, name: str, metavar: str, help_text: str) -> Decorator:
     """A repeatable ``KEY=VALUE`` option, which the command receives as a dict."""
     return click.option(flag, name, metavar=metavar, multiple=True, callback=_as_mapping, help=help_text)
@@ -41,10 +30,6 @@ def _as_mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, .
     return mapping
 
 
-def catalog_option(help_text: str) -> Decorator:
-    return pairs_option("--catalog", "catalogs", "SURVEY=FILE_OR_URL", help_text)
-
-
 def output_option(help_text: str, required: bool = False) -> Decorator:
     endings = "The ending sets the format: .vot, .fits, .csv, .tsv, .ecsv or .parquet."
     return click.option("-o", "--output", type=FILE, required=required, help=f"{help_text} {endings}")
@@ -52,7 +37,14 @@ def output_option(help_text: str, required: bool = False) -> Decorator:
 
 def request_options(declared: Iterable[DeclaredOption]) -> Decorator:
     """A request's options. Each is None unless typed, so that a run's or a recipe's own value can stand."""
-    return together(*map(_click_option, declared))
+    options = list(map(_click_option, declared))
+
+    def apply(command: Any) -> Any:
+        for option in reversed(options):  # Decorators apply from the bottom up.
+            command = option(command)
+        return command
+
+    return apply
 
 
 def _click_option(declared: DeclaredOption) -> Decorator:

@@ -124,6 +124,3 @@ def prune(days: float) -> None:
 
     for what, n_bytes in pruning.prune(Store(), days).items():
         click.echo(f"{n_bytes / 1e6:>10,.1f} MB of {what} removed")
-
-
-COMMANDS: list[click.Command] = [runs, export, publish, delete, prune]

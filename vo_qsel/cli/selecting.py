@@ -135,6 +135,3 @@ def demo(port: int | None, no_serve: bool) -> None:
 
     settings = Settings(catalogs=run.summary.recipe["catalogs"], offline=True, auto_classify=True)
     serve(settings if port is None else replace(settings, port=port), on_ready=print_next_steps)
-
-
-COMMANDS: list[click.Command] = [select, classify, demo]

@@ -1,13 +1,12 @@
 """``vo-qsel serve``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from vo_qsel.cli.options import (
-    catalog_option,
-)
+from vo_qsel.cli.options import pairs_option
 
 
 @click.command()
@@ -19,7 +18,9 @@ from vo_qsel.cli.options import (
     "--config", type=click.Path(path_type=Path), help="A TOML settings file.  [default: $VO_QSEL_CONFIG]"
 )
 @click.option("--public-url", metavar="URL", help="The address that clients use, when a proxy is in front.")
-@catalog_option("Where selections take a survey's rows from. Repeatable.")
+@pairs_option(
+    "--catalog", "catalogs", "SURVEY=FILE_OR_URL", "Where selections take a survey's rows from. Repeatable."
+)
 @click.option("--offline", is_flag=True, default=None, help="Selections fetch nothing from archives.")
 @click.option(
     "--auto-classify",
@@ -32,7 +33,6 @@ from vo_qsel.cli.options import (
 )
 def serve(config: Path | None, catalogs: dict[str, str], **options: Any) -> None:
     """Serve the runs: TAP, cone search, selection jobs and the web page."""
-    from dataclasses import replace
 
     from vo_qsel.server import serving
     from vo_qsel.settings import load_settings
@@ -50,6 +50,3 @@ def serve(config: Path | None, catalogs: dict[str, str], **options: Any) -> None
         click.echo("Press Ctrl-C to stop.")
 
     serving.serve(settings, announce)
-
-
-COMMANDS: list[click.Command] = [serve]

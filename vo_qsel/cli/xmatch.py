@@ -74,6 +74,3 @@ def _summary_lines(summary: "MatchSummary") -> Iterator[str]:
             yield f"The offsets do not fit those errors well: --systematic {better:g} fits them best"
         yield f"By p_match, expect about {summary.wrong_share:.1%} of pairs to be wrong"
         yield f"Shifted positions show that about {summary.false_match_rate:.2%} are of rows that have no counterpart"
-
-
-COMMANDS: list[click.Command] = [xmatch]
