@@ -29,3 +29,9 @@ def test_the_declared_libraries_are_the_imported_ones():
     lines = project["dependencies"] + project["optional-dependencies"]["cluster"]
     declared = {re.match(r"[\w-]+", line)[0] for line in lines}
     assert declared - NEVER_IMPORTED == imported_libraries() - USED_IF_PRESENT
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]["packages"]
+    found = {".".join(path.relative_to(ROOT).parts[:-1]) for path in (ROOT / "vo_qsel").rglob("__init__.py")}
+    assert set(listed) == found | {"vo_qsel.tap_schema"}
