@@ -162,3 +162,8 @@ def test_a_rerun_on_the_same_wide_catalogues_in_memory_finds_no_change(catalogs)
     first = vo_qsel.select(cone=(20, 10, 0.3), catalogs=given)
     changes = vo_qsel.select(recipe=first, catalogs=given).meta["changes"]
     assert changes == [f"The list is the same as before: {len(first)} candidates."]
+
+
+def test_evaluate_refuses_a_reports_name_before_it_reads_the_table(tmp_path):
+    with pytest.raises(vo_qsel.QselError, match=r"must end in \.html"):
+        vo_qsel.evaluate(tmp_path / "absent.csv", output=tmp_path / "models.pdf")

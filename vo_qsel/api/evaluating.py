@@ -14,7 +14,7 @@ from vo_qsel.models.trained import metrics
 from vo_qsel.models.trained.model import TrainedModel
 from vo_qsel.progress import Progress, silent
 from vo_qsel.reports.evaluation import evaluation_report
-from vo_qsel.reports.page import write_page
+from vo_qsel.reports.page import check_page_path, write_page
 from vo_qsel.validation import read_options
 
 
@@ -56,6 +56,8 @@ def evaluate(
         ``meta["notes"]`` says which rows were used. ``output`` gets the full report, as HTML.
     """
     request = read_options(ModelRequest, plain_options(options))
+    if output:
+        check_page_path(Path(output))
     result, min_p = evaluation.evaluate(table, models, request, progress), request.min_p
     if output:
         title = f"Models compared on {result.labelled.origin}"
