@@ -38,8 +38,8 @@ FEATURES: dict[str, list[Feature]] = {
             "ivo_healpix_index(hpxOrder INTEGER, long DOUBLE PRECISION, lat DOUBLE PRECISION) -> BIGINT",
             "The nested HEALPix cell of a position in degrees, at an order from 0 to 29.",
         ),
-        Feature("STDDEV(x DOUBLE PRECISION) -> DOUBLE PRECISION", "An aggregate: the sample standard deviation."),
         Feature("ivo_healpix_index(hpxOrder INTEGER, p POINT) -> BIGINT", "The same for a point."),
+        Feature("STDDEV(x DOUBLE PRECISION) -> DOUBLE PRECISION", "An aggregate: the sample standard deviation."),
         *(
             Feature(f"{name}({inputs}) -> {result}", f"{meaning}, {basis}.")
             for name, result, meaning in _SCORES
