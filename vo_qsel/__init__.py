@@ -1,4 +1,4 @@
-"""Quasar candidates from SDSS, 2MASS, FIRST, WISE and Gaia, served to Virtual Observatory tools.
+"""Quasar candidates from SDSS, Pan-STARRS, the Legacy Surveys, Gaia and WISE, served to Virtual Observatory tools.
 
 The functions here take and give astropy tables. Each is loaded at its first use, so importing is instant.
 """

@@ -144,7 +144,22 @@ class TrainedModel:
 
     def save(self, path: str | Path) -> None:
         """Write a model file, whose path then serves as a model."""
-        _write_model(self, path)
+        record, estimator = self.record, self.estimator
+        stated = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **asdict(record)}
+        members = {_RECORD: json.dumps(stated, indent=1).encode(), _SEEN: _npy_bytes(self.seen)}
+        if self.quasar_map:
+            members[_QUASAR_MAP] = _npy_bytes(self.quasar_map.near)
+        if hasattr(estimator, "to_arrays") and record.method in method_names():
+            members |= {
+                f"{_STATE}{name}.npy": _npy_bytes(array) for name, array in estimator.to_arrays().items()
+            }
+        else:
+            members[_SKOPS] = _as_skops(estimator, record.method)
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        write_atomically([content.getvalue()], path)
 
     def was_trained_on(self, sources: pa.Table) -> NDArray[np.bool_]:
         """Which of these rows have the very inputs of a training row."""
@@ -193,24 +208,6 @@ class TrainedModel:
         for name in ("sdss", *self.surveys):
             flags[meets(sources, survey_named(name).rules.bad_photometry) == 1] |= Flag.BAD_PHOTOMETRY
         return Scores(declared_table(columns), flags.astype(np.uint8))
-
-
-def _write_model(model: TrainedModel, path: str | Path) -> None:
-    """Write a file whole or not at all."""
-    record, estimator = model.record, model.estimator
-    stated = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **asdict(record)}
-    members = {_RECORD: json.dumps(stated, indent=1).encode(), _SEEN: _npy_bytes(model.seen)}
-    if model.quasar_map:
-        members[_QUASAR_MAP] = _npy_bytes(model.quasar_map.near)
-    if hasattr(estimator, "to_arrays") and record.method in method_names():
-        members |= {f"{_STATE}{name}.npy": _npy_bytes(array) for name, array in estimator.to_arrays().items()}
-    else:
-        members[_SKOPS] = _as_skops(estimator, record.method)
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    write_atomically([content.getvalue()], path)
 
 
 def _npy_bytes(array: NDArray[Any]) -> bytes:

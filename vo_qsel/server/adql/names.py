@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from vo_qsel.words import listed
+
 # ADQL 2.1, sections 2.1.3 (the words of SQL) and 2.1.4 (its own).
 _RESERVED_WORDS = """
     ABSOLUTE ACTION ADD ALL ALLOCATE ALTER AND ANY ARE AS ASC ASSERTION AT AUTHORIZATION AVG BEGIN BETWEEN
@@ -49,6 +51,5 @@ def suggestion(wrong: str, names: Iterable[str], plural: str) -> str:
     key = wrong.lower().replace('"', "")[:200]
     qualified = [each for each in by_key if each.endswith(f".{key}")]
     nearest = qualified or difflib.get_close_matches(key, by_key, n=1, cutoff=0.4)
-    listed = ", ".join(list(by_key.values())[:_MOST_LISTED])
-    more = f" and {len(by_key) - _MOST_LISTED} more" if len(by_key) > _MOST_LISTED else ""
-    return (f"Did you mean {by_key[nearest[0]]}? " if nearest else "") + f"The {plural} are {listed}{more}."
+    guess = f"Did you mean {by_key[nearest[0]]}? " if nearest else ""
+    return f"{guess}The {plural} are {listed(list(by_key.values()), _MOST_LISTED)}."
