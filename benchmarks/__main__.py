@@ -14,10 +14,12 @@ from pathlib import Path
 
 from benchmarks.harness import HEADER
 
-NAMES = (
-    "selection", "interfaces", "matching", "probabilities", "formats", "recognition", "archives", "sky_model",
-    "papers", "tap", "desktop", "scale", "forecasts", "charts", "load",
+MODULES = (
+    "selection", "interfaces", "crossmatching.matching", "crossmatching.probabilities", "reading.formats",
+    "reading.recognition", "reading.archives", "models.sky_model", "models.papers", "service.tap",
+    "service.desktop", "crossmatching.scale", "observing.forecasts", "observing.charts", "service.load",
 )  # fmt: skip
+NAMES = {module.rpartition(".")[2]: module for module in MODULES}
 PEERS = Path(__file__).resolve().parents[1] / "build" / "peers"
 
 
@@ -42,7 +44,7 @@ def main() -> None:
         elif name == "scale":
             environment["LSDB_PYTHON"] = str(peer_programs("lsdb") / "python")
         print(f"\n## {name}\n\n{HEADER}", flush=True)
-        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}"], env=environment):
+        if subprocess.call([sys.executable, "-m", f"benchmarks.{NAMES[name]}"], env=environment):
             failed.append(name)
     if failed:
         sys.exit(f"These benchmarks failed: {', '.join(failed)}")

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import vo_qsel
-from benchmarks.completeness import SAMPLES, compare
+from benchmarks.observing.completeness import SAMPLES, compare
 from tests.selection.skies import saved, selected
 from tests.test_docs import blocks
 from vo_qsel.cli.main import main

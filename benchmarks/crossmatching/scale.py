@@ -1,6 +1,6 @@
 """Whole processes on simulated HATS catalogues of 5M x 1M and 50M x 10M rows, and LSDB beside them.
 
-    LSDB_PYTHON=/path/to/its/python python -m benchmarks.scale [--work xmatch select ...] [--millions 5 50]
+    LSDB_PYTHON=/path/to/its/python python -m benchmarks.crossmatching.scale [--work NAME ...] [--millions 5 50]
 
 LSDB needs pandas, so it lives in an environment of its own. The larger size needs 25 GB of disk.
 """

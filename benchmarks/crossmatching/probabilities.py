@@ -15,8 +15,8 @@ import pyarrow as pa
 from astropy.io import fits
 from astropy.table import Table
 
+from benchmarks.crossmatching.xray_lists import counterparts
 from benchmarks.harness import SHARED_DATA, VO_QSEL, best_seconds, report, run_process
-from benchmarks.xray_lists import counterparts
 from tests.sky.skies import as_set, calibration_error, crossmatch, field, macauff_pairs, scattered
 from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.reading import read_table

@@ -1,6 +1,6 @@
 """Stated completeness beside what runs keep of real quasars that the model has not seen.
 
-Run it as ``python -m benchmarks.completeness``. It needs the survey extracts in ``../shared/data``.
+Run it as ``python -m benchmarks.observing.completeness``. It needs the survey extracts in ``../shared/data``.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Our TAP and cone search service beside DaCHS, on the same million rows. Needs root, DaCHS and wrk.
 
-    python -m benchmarks.tap [WORK ...]      with no WORK, all of them
+    python -m benchmarks.service.tap [WORK ...]      with no WORK, all of them
 
 Both servers get the same requests, with random centres, on kept-alive connections with no gzip. Parsing by
 the client is left out, but every pair of answers is parsed afterwards and must hold the same rows.

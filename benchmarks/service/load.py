@@ -1,6 +1,6 @@
 """Mixed load on one server from 16 clients on loopback, half of which misbehave. Linux only.
 
-    python -m benchmarks.load [SECONDS]      300 by default
+    python -m benchmarks.service.load [SECONDS]      300 by default
 
 Fails if any answer is a server error, if a well-behaved client is refused or gets wrong rows, or if the
 server's memory grows.
@@ -22,7 +22,16 @@ from urllib.parse import urlencode, urlsplit
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.tap import COMMON, GROUPS, JOIN, N_ROWS, SELF_JOIN, Server, benchmark_store, made_up_table
+from benchmarks.service.tap import (
+    COMMON,
+    GROUPS,
+    JOIN,
+    N_ROWS,
+    SELF_JOIN,
+    Server,
+    benchmark_store,
+    made_up_table,
+)
 from tests.server.serving import server_process
 from vo_qsel.io.formats import format_named
 from vo_qsel.io.reading import read_bytes

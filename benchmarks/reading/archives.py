@@ -1,7 +1,7 @@
 """Getting a region's rows, from a real TAP service and from a large file, beside pyvo and astropy.
 
 The rows are random. The TAP service is Debian's DaCHS, which needs root. For what a large selection asks of the
-archives, see `benchmarks.traffic`.
+archives, see `benchmarks.reading.traffic`.
 """
 
 import os

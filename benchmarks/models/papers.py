@@ -1,6 +1,6 @@
 """The papers' classifiers beside their peers, on the stars and quasars of ``sdss_model``.
 
-``python -m benchmarks.papers [knn] [svm] [networks] [accuracy]`` runs some parts only. Each side may use
+``python -m benchmarks.models.papers [knn] [svm] [networks] [accuracy]`` runs some parts only. Each side may use
 every core. Every part also checks that the two sides give the same answers.
 """
 
