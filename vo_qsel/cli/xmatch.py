@@ -53,10 +53,8 @@ def _summary_lines(summary: "MatchSummary") -> Iterator[str]:
     counts, radius = summary.counts, summary.matching.radius_arcsec
     matched = (counts.matched_1, counts.matched_2)
     for each, n_matched, unplaced in zip(summary.inputs, matched, summary.n_without_position, strict=True):
-        rows, lost = (
-            number_of(each.source.n_rows, "row"),
-            f", {unplaced:,} with no usable position" if unplaced else "",
-        )
+        rows = number_of(each.source.n_rows, "row")
+        lost = f", {unplaced:,} with no usable position" if unplaced else ""
         yield f"{each.source.name}: {rows}, {n_matched:,} matched{lost} ({each.columns_taken})"
     yield f"{number_of(counts.pairs, 'pair')} within {radius:g} arcsec ({summary.matching.find})"
     if 0 < radius < _SMALLEST_USUAL_RADIUS_ARCSEC:

@@ -98,10 +98,8 @@ def pairs_at_common_epoch(
         pairs = _within_travel(left, right, radius_arcsec, max_travel_arcsec)
     else:
         pairs = Neighbours(right.ra, right.dec, radius_arcsec).pairs(left.ra, left.dec).in_row_order()
-    left_at, right_at = (
-        (left.ra[pairs.left], left.dec[pairs.left]),
-        (right.ra[pairs.right], right.dec[pairs.right]),
-    )
+    left_at = (left.ra[pairs.left], left.dec[pairs.left])
+    right_at = (right.ra[pairs.right], right.dec[pairs.right])
     if not moving:
         return EpochPairs(pairs, left_at, right_at, np.zeros(len(pairs.left), bool))
 
@@ -111,10 +109,8 @@ def pairs_at_common_epoch(
     n_moving = np.isfinite(left_speed).astype(int) + np.isfinite(right_speed)
     years_each = years / np.maximum(n_moving, 1)
     travel = (np.nan_to_num(left_speed) + np.nan_to_num(right_speed)) * np.abs(years_each) / 1000
-    left_at, right_at = (
-        sphere.apply_proper_motion(*left_at, *left_motion, years_each),
-        sphere.apply_proper_motion(*right_at, *right_motion, -years_each),
-    )
+    left_at = sphere.apply_proper_motion(*left_at, *left_motion, years_each)
+    right_at = sphere.apply_proper_motion(*right_at, *right_motion, -years_each)
     sep_deg = sphere.separation_deg(*left_at, *right_at)
     near = (sep_deg <= radius_arcsec / ARCSEC_PER_DEG + ROUNDING_DEG) & ~(travel > max_travel_arcsec)
     return EpochPairs(

@@ -126,11 +126,9 @@ def _best_split(
             own_gradient = own_hessian = n_rows = 0.0
             for place in range(_MISSING_BIN - 1, 0, -1) if down else range(_MISSING_BIN):
                 cell = sums[k, place]
-                own_gradient, own_hessian, n_rows = (
-                    own_gradient + cell[0],
-                    own_hessian + cell[1],
-                    n_rows + cell[2],
-                )
+                own_gradient += cell[0]
+                own_hessian += cell[1]
+                n_rows += cell[2]
                 if (
                     min(n_rows, len(members) - n_rows) < min_rows
                     or min(own_hessian, hessian - own_hessian) < 1e-3

@@ -88,10 +88,8 @@ class _Tiling:
         """For each table, rows with its greatest speed at its first, its last and its default epoch."""
         any_motions = any("pmra" in each.picks for each in self._inputs)
         for each in self._inputs:
-            files, picks = (
-                each.source,
-                {role: each.picks[role] for role in MOTION_ROLES if role in each.picks},
-            )
+            files = each.source
+            picks = {role: each.picks[role] for role in MOTION_ROLES if role in each.picks}
             first, last, speed, n_read = np.nan, np.nan, 0.0, 0
             for part in files.parts(1 << 20, chosen_names(picks)) if any_motions and picks else ():
                 rows = declared_table(read_astrometry(part, picks))

@@ -23,10 +23,8 @@ def is_sky_file(path: Path) -> bool:
 
 
 def write_sky_file(name: str, own: OwnSurvey, path: str | Path) -> None:
-    content, stated = (
-        io.BytesIO(),
-        {_FORMAT: np.array(_VERSION), "name": np.array(name), "survey": np.array(own.survey)},
-    )
+    content = io.BytesIO()
+    stated = {_FORMAT: np.array(_VERSION), "name": np.array(name), "survey": np.array(own.survey)}
     np.savez(content, allow_pickle=False, **stated, **own.networks.to_arrays())
     write_atomically([content.getvalue()], path)
 

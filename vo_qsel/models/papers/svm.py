@@ -44,10 +44,8 @@ class CalibratedMachine(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: Arrays, settings: Settings) -> "CalibratedMachine":
         centres = saved_array(arrays, "support_vectors", -1, -1)
-        weights, intercept = (
-            saved_array(arrays, "weights", len(centres)),
-            saved_array(arrays, "intercept", 1)[0],
-        )
+        weights = saved_array(arrays, "weights", len(centres))
+        intercept = saved_array(arrays, "intercept", 1)[0]
         machine = Machine(centres, weights, intercept, positive_number(settings, "gamma"))
         return cls(machine, saved_array(arrays, "slopes", 2))
 

@@ -38,10 +38,8 @@ class SkySortedTable:
         ``outside_needs`` names the only columns that are needed of rows outside the region. Their other columns
         may then be null.
         """
-        wanted, entered = (
-            region.index_ranges(margin_deg + STRAY_DEG),
-            self.blocks.index.meeting(region.outline),
-        )
+        wanted = region.index_ranges(margin_deg + STRAY_DEG)
+        entered = self.blocks.index.meeting(region.outline)
         parts = [
             self.blocks.read(number, wanted)
             if number in entered

@@ -136,10 +136,8 @@ def _healpix_index(args: Arguments, at: Place) -> Value:
 
 
 def _score(name: str, args: Arguments, at: Place) -> Value:
-    values, field = (
-        [value.as_double(name.lower(), at).finite_or_null() for value in args],
-        declared_fields()[_SCORES[name]],
-    )
+    values = [value.as_double(name.lower(), at).finite_or_null() for value in args]
+    field = declared_fields()[_SCORES[name]]
     sql = f"(scores_of_{len(values)}({', '.join(value.sql for value in values)})).{field.name}"
     return Value(sql, kind_of(field.type), "score", values, ColumnInfo.of(field))
 

@@ -94,10 +94,8 @@ class _Executor:
             edge = np.flatnonzero(is_inside & (distance_deg >= cone.radius_deg - _MARGIN_DEG))
             if len(edge):
                 positions = pa.table({"x": ra[edge].astype(float), "y": dec[edge].astype(float)})
-                rows, test = (
-                    self._connection.register(positions),
-                    cone_test("x", "y", *circle, cone.comparison),
-                )
+                rows = self._connection.register(positions)
+                test = cone_test("x", "y", *circle, cone.comparison)
                 is_inside[edge] = self._numbers(f"SELECT {test} FROM {rows}")[0]
             yield from part.select(cone.columns).take(np.flatnonzero(is_inside)).to_batches()
 
