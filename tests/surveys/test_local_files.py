@@ -132,7 +132,8 @@ def test_each_override_reaches_only_the_table_that_it_concerns(saved):
     with pytest.raises(InputError, check=says(r"given as 2MASS: No columns.*--column 2mass\.ra=NAME")):
         open_catalog("2mass", twomass)
     sdss = saved(pa.table({"x": [1.0], "y": [2.0], "red": [19.0]}))
-    assert open_catalog("sdss", sdss, overrides=columns).taken == {"ra": "x", "dec": "y", "model_r": "red"}
+    scoped = columns | {"sdss.ra": "x", "sdss.dec": "y"}
+    assert open_catalog("sdss", sdss, overrides=scoped).taken == {"ra": "x", "dec": "y", "model_r": "red"}
     assert list(overrides_for(None, columns)) == ["ra", "dec", "{band}_mag", "model_r"]
 
 

@@ -8,7 +8,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.surveys.columns.recognise import expand_overrides
-from vo_qsel.surveys.declaration import ASTROMETRIC_ROLES, Survey, all_declarations, survey_named
+from vo_qsel.surveys.declaration import Survey, all_declarations, survey_named
 from vo_qsel.surveys.local import HatsAtUrl, LocalCatalog
 from vo_qsel.surveys.remote.catalog import RemoteCatalog
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
@@ -83,8 +83,7 @@ def is_service(survey: Survey, location: str) -> bool:
 def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[str, str]:
     """The overrides that concern one survey's catalogue or, with no survey, the user's own table.
 
-    ``SURVEY.OURS`` concerns that survey alone. Of the rest, positions concern SDSS, and every other column
-    the survey that it belongs to.
+    ``SURVEY.OURS`` concerns that survey alone. Any other column concerns the survey that it belongs to.
     """
     if not overrides:
         return {}
@@ -92,10 +91,8 @@ def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[s
     plain = {key: name for key, name in overrides.items() if key.partition(".")[0].lower() not in declared}
     if survey is None:
         return plain
-    roles = set(survey.roles)
-    if survey.name == "sdss":
-        roles |= set(ASTROMETRIC_ROLES) - set(declared["gaia"].roles)
-    own = {role: name for role, name in expand_overrides(plain, declared.values()).items() if role in roles}
+    expanded = expand_overrides(plain, declared.values())
+    own = {role: name for role, name in expanded.items() if role in survey.roles}
     scope = f"{survey.name}."
     scoped = {key[len(scope) :]: name for key, name in overrides.items() if key.lower().startswith(scope)}
     return own | expand_overrides(scoped, [survey])

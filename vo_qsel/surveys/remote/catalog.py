@@ -87,12 +87,12 @@ class RemoteCatalog:
     def count(self, region: Region, margin_arcsec: float = 0.0) -> None:
         """None: unlike a file, a service cannot tell its number of rows without a query."""
 
-    def estimate(self, region: Region, margin_arcsec: float = 0.0) -> FetchEstimate:
+    def estimate(self, region: Region) -> FetchEstimate:
         """From the service's own counts in a few small cones, which are cached."""
 
         def work(connection: ServiceConnection, policy: FetchPolicy) -> FetchEstimate:
             service = connection.service
-            cover = covering_cones(region, margin_arcsec / 3600, service.max_cone_deg)
+            cover = covering_cones(region, 0, service.max_cone_deg)
             probes = [
                 Cones.one(cones.ra_deg[0], cones.dec_deg[0], _PROBE_RADIUS_DEG)
                 for cones in cover[len(cover) // (2 * _PROBES) :: math.ceil(len(cover) / _PROBES) or 1]
