@@ -46,13 +46,16 @@ class Option:
     keyword: str
     value: str | float | bool | Mapping[str, str] | None = None
 
-    def on_command_line(self) -> str:
-        flag = flag_name(self.keyword)
+    @property
+    def typed(self) -> list[str]:
+        """Its values as a user would type them. A flag has none."""
         if isinstance(self.value, Mapping):
-            return " ".join(f"--{flag} {shlex.quote(f'{key}={text}')}" for key, text in self.value.items())
-        if self.value is None or isinstance(self.value, bool):
-            return f"--no-{flag}" if self.value is False else f"--{flag}"
-        return f"--{flag} {shlex.quote(str(self.value))}"
+            return [f"{key}={text}" for key, text in self.value.items()]
+        return [] if self.value is None or isinstance(self.value, bool) else [str(self.value)]
+
+    def on_command_line(self) -> str:
+        flag = f"--{'no-' * (self.value is False)}{flag_name(self.keyword)}"
+        return " ".join(f"{flag} {shlex.quote(text)}" for text in self.typed) or flag
 
     def in_python(self) -> str:
         return self.keyword if self.value is None else f"{self.keyword}={self.value!r}"

@@ -7,7 +7,7 @@ import pytest
 
 import vo_qsel
 from tests.selection.skies import QUASAR_UGRIZ
-from vo_qsel.observing.vetting import latest_verdicts
+from vo_qsel.observing.followup import latest_verdicts
 from vo_qsel.store import verdicts
 from vo_qsel.store.store import Store
 

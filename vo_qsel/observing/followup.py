@@ -1,4 +1,4 @@
-"""What the telescope found, set beside what a run foretold. The run itself is never altered."""
+"""What the telescope found and the user judged, set beside what a run foretold. The run itself is never altered."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,7 +22,7 @@ from vo_qsel.observing.observing_log import read_log
 from vo_qsel.observing.request import FollowupRequest
 from vo_qsel.observing.source_lookup import sources_near
 from vo_qsel.selection.candidates.cuts import best_first, cuts_of, passes_cuts
-from vo_qsel.store import observations
+from vo_qsel.store import observations, verdicts
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.declaration import load_surveys
@@ -56,11 +56,23 @@ def _load(store: Store, run: Run, table: pa.Table, request: FollowupRequest, sou
 
 def latest_results(store: Store, run: Run, sources: pa.Table) -> pa.Table:
     """Each source's newest ``spec_class`` and ``spec_z``, or nulls. Results loaded for other runs count too."""
-    known, newest = observations.read(store, run.summary.simulated), np.full(len(sources), -1)
-    if len(known):
-        pairs = match(*ra_dec(sources), *ra_dec(known), SAME_OBJECT_ARCSEC, "all")
+    return _newest_at(sources, observations.read(store, run.summary.simulated)).select(
+        ["spec_class", "spec_z"]
+    )
+
+
+def latest_verdicts(store: Store, run: Run, sources: pa.Table) -> NDArray[np.object_]:
+    """For each source "kept", "rejected" or None, as judged by eye in this run or another."""
+    return _newest_at(sources, verdicts.read(store, run.summary.simulated))["verdict"].to_numpy()
+
+
+def _newest_at(sources: pa.Table, remarks: pa.Table) -> pa.Table:
+    """For each source, the last of the remarks on its place, or nulls."""
+    newest = np.full(len(sources), -1)
+    if len(remarks):
+        pairs = match(*ra_dec(sources), *ra_dec(remarks), SAME_OBJECT_ARCSEC, "all")
         np.maximum.at(newest, pairs.left, pairs.right)
-    return known.select(["spec_class", "spec_z"]).take(pa.array(newest, mask=newest < 0))
+    return remarks.take(pa.array(newest, mask=newest < 0))
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,9 @@ from vo_qsel.models.interface import RedshiftModel
 from vo_qsel.models.registry import model_of_run
 from vo_qsel.observing.exclusions import excluded_row_ids
 from vo_qsel.observing.finding.target_rows import for_the_telescope
-from vo_qsel.observing.followup import latest_results
+from vo_qsel.observing.followup import latest_results, latest_verdicts
 from vo_qsel.observing.forecast import Yield, expected_yield
 from vo_qsel.observing.request import Goal, TargetRequest
-from vo_qsel.observing.vetting import latest_verdicts
 from vo_qsel.observing.visibility import Night, evening_from
 from vo_qsel.options import Option
 from vo_qsel.parallel import on_all_cores
@@ -132,7 +131,7 @@ def _eligible_sources(
 ) -> tuple[pa.Table, list[LeftOut]]:
     """The sources that pass the run's cuts at any ``p_qso`` and are worth observing, best first."""
     cuts = cut_again(run, min_p=0.0, max_i=goal.i_range[1] if goal.i_range else None)
-    known = [name for name in (*KNOWN_COLUMNS, *SPECTRUM_COLUMNS) if name in run.table.schema.names]
+    known = run.table.columns_among([*KNOWN_COLUMNS, *SPECTRUM_COLUMNS])
     pool = ranked_sources(run, cuts, ["row_id", "ra", "dec", *CUT_COLUMNS, *known])
     if goal.i_range:
         pool = pool.filter(~(i_or_nearest(pool) < goal.i_range[0]))
@@ -185,7 +184,7 @@ def _p_in_z_range(run: Run, row_ids: NDArray[np.int64], z_range: tuple[float, fl
     for survey in load_surveys().values():
         inputs |= {*survey.roles, f"{survey.prefix}_status", f"{survey.prefix}_p_match"}
     order, shares = np.argsort(row_ids), np.empty(len(row_ids), np.float32)
-    reader = run.table.reader([name for name in run.table.schema.names if name in inputs], row_ids[order])
+    reader = run.table.reader(run.table.columns_among(inputs), row_ids[order])
     shares[order] = np.concatenate([shares[:0], *on_all_cores(for_rows, parts_of(reader, 2 << 20))])
     return shares
 

@@ -29,15 +29,17 @@ from vo_qsel.reports.page import Attachment, Block, Heading, Plot, Table, number
 from vo_qsel.reports.selection_function import check_blocks, completeness_blocks
 from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, best_first, cuts_of, i_or_nearest, passes_cuts
 from vo_qsel.selection.candidates.known import KNOWN_COLUMNS
-from vo_qsel.selection.request import DEFAULT_PRIMARY
+from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.summary import footprint
 from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.sky.regions import region_from_dict
+from vo_qsel.sky.sphere import lies_across_ra_zero
 from vo_qsel.store.records import Run, shareable
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.declaration import load_lists, load_surveys
 from vo_qsel.surveys.photometry import measurements
+from vo_qsel.words import area_figure
 
 _SHOWN_COLUMNS = ("row_id", "ra", "dec", "p_qso", "z_phot", "i0")
 _MOST_POINTS, _MOST_ROWS = 20_000, 100
@@ -98,12 +100,8 @@ def _counts(run: Run) -> Iterator[Block]:
 def _candidates(run: Run, outcome: FollowupOutcome) -> Iterator[Block]:
     bands = _plotted_bands(run)
     wanted = ["ra", "dec", "ebv", *(kind.value for band in bands for kind in band.columns)]
-    photometry = [
-        name for name in dict.fromkeys([*_SHOWN_COLUMNS, *wanted]) if name in run.table.schema.names
-    ]
-    candidates = run.candidates(
-        [*photometry, *(name for name in KNOWN_COLUMNS if name in run.table.schema.names)]
-    )
+    photometry = run.table.columns_among([*_SHOWN_COLUMNS, *wanted])
+    candidates = run.candidates([*photometry, *run.table.columns_among(KNOWN_COLUMNS)])
     if not len(candidates):
         return
     yield Heading("Candidates")
@@ -130,10 +128,8 @@ def _candidates(run: Run, outcome: FollowupOutcome) -> Iterator[Block]:
 
 
 def _draw_positions(axes: Axes, candidates: pa.Table) -> None:
-    ra, dec = (values[~np.isnan(values)] for values in ra_dec(candidates))
-    around_zero = (ra + 180) % 360 - 180
-    crosses_zero = len(ra) and np.ptp(around_zero) < np.ptp(ra) - 1
-    axes.plot(around_zero if crosses_zero else ra, dec, ".", ms=4)
+    ra, dec = ra_dec(candidates)
+    axes.plot((ra + 180) % 360 - 180 if lies_across_ra_zero(ra) else ra, dec, ".", ms=4)
     axes.set(xlabel="RA (deg)", ylabel="Dec (deg)")
     axes.invert_xaxis()
     axes.locator_params(nbins=4)
@@ -141,7 +137,7 @@ def _draw_positions(axes: Axes, candidates: pa.Table) -> None:
 
 def _plotted_bands(run: Run) -> list[Band]:
     """The three bluest of the primary or, if the run lacks it, of another optical survey. Otherwise none."""
-    primary = run.summary.recipe.get("primary")
+    primary = primary_of(run)
     for survey in sorted(load_surveys().values(), key=lambda survey: survey.name != primary):
         if len(bands := optical_bands(survey)) >= 3 and survey.band_roles & {*run.table.schema.names}:
             return bands[:3]
@@ -194,19 +190,15 @@ def _area(run: Run) -> Iterator[Block]:
         yield "The sources came from a table, so the run has no area: its selection is that table's."
         return
     region = region_from_dict(run.summary.recipe["region"])
-    primary = run.summary.recipe.get("primary") or DEFAULT_PRIMARY
+    primary = primary_of(run)
     label = load_surveys()[primary].label if primary in load_surveys() else primary
     yield (
-        f"The region has {_square_degrees(region.area_deg2)} square degrees, and {label} gave sources in "
-        f"{_square_degrees(run.summary.area_deg2 or 0)} of them. Holes smaller than a few arcminutes, as around "
+        f"The region has {area_figure(region.area_deg2)} square degrees, and {label} gave sources in "
+        f"{area_figure(run.summary.area_deg2 or 0)} of them. Holes smaller than a few arcminutes, as around "
         "bright stars, are not taken off."
     )
     moc = footprint(run.table.files, run.table.n_rows, region)
     yield Attachment("The MOC of that area, as FITS", f"{run.name}_moc.fits", moc.to_fits())
-
-
-def _square_degrees(area_deg2: float) -> str:
-    return f"{area_deg2:,.0f}" if area_deg2 >= 100 else f"{area_deg2:.3g}"
 
 
 def _selection_function(run: Run) -> Iterator[Block]:

@@ -5,8 +5,9 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from vo_qsel.errors import InputError
-from vo_qsel.selection.request import Cuts, Recipe, SelectionRequest
+from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts, Recipe, SelectionRequest
 from vo_qsel.sky.regions import region_from_dict
+from vo_qsel.store.records import Run
 from vo_qsel.surveys.remote.transport import redact_url
 
 FORMAT_VERSION = 2
@@ -39,6 +40,11 @@ def request_from_recipe(stored: Mapping[str, Any]) -> SelectionRequest:
         return SelectionRequest(**vars(Recipe(**values)))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The recipe is damaged ({error!r}). Use the file as vo-qsel wrote it.") from error
+
+
+def primary_of(run: Run) -> str:
+    """The name of a run's primary survey. Its recipe has one only if the user gave it."""
+    return run.summary.recipe.get("primary") or DEFAULT_PRIMARY
 
 
 def _without_secrets(location: str) -> str:

@@ -143,9 +143,7 @@ def _with_paths(
 
 
 def _compared_columns(run: Run) -> pa.Table:
-    return run.candidates(
-        [name for name in ("ra", "dec", "p_qso", "input_row") if name in run.table.schema.names]
-    )
+    return run.candidates(run.table.columns_among(["ra", "dec", "p_qso", "input_row"]))
 
 
 def _compare(old: pa.Table, new: pa.Table, same_table: bool) -> str:

@@ -30,13 +30,13 @@ def client_message(error: QselError, home: Path, offered: Collection[str] = SELE
     """An error for a client who can give the parameters ``offered``. ``home`` is the store, which it hides."""
 
     def spell(option: Option) -> str:
-        name, value = parameter_name(option.keyword), option.value
+        name = parameter_name(option.keyword)
         if name not in offered:
             return (
                 f"{option.on_command_line()} (which only the server's operator can give, on the command line)"
             )
-        values = [f"{key}={text}" for key, text in value.items()] if isinstance(value, Mapping) else [value]
-        return " ".join(name.upper() if each is None else f"{name.upper()}={each}" for each in values)
+        values = [option.value] if isinstance(option.value, bool) else option.typed
+        return " ".join(f"{name.upper()}={each}" for each in values) or name.upper()
 
     return without_server_paths(error.worded(spell), home)
 

@@ -167,3 +167,9 @@ def apply_proper_motion(
     moves = np.isfinite(east) & np.isfinite(north) & ((east != 0) | (north != 0))
     ra, dec = offset(ra_deg, dec_deg, np.where(moves, east, 0), np.where(moves, north, 0))
     return np.where(moves, ra, ra_deg), np.where(moves, dec, dec_deg)
+
+
+def lies_across_ra_zero(ra_deg: NDArray[np.floating]) -> bool:
+    """Whether a field is in one piece only if RA is counted from -180 to 180."""
+    ra_deg = ra_deg[np.isfinite(ra_deg)]
+    return len(ra_deg) > 0 and bool(np.ptp((ra_deg + 180) % 360) < np.ptp(ra_deg) - 1)

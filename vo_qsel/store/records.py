@@ -1,7 +1,7 @@
 """What the store knows of each table and run, and how their rows are read."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,11 @@ class StoredTable:
     @property
     def description(self) -> str:
         return TableInfo.of(self.schema).description
+
+    def columns_among(self, wanted: Iterable[str]) -> list[str]:
+        """Those of these columns that it has, in its own order."""
+        wanted = set(wanted)
+        return [name for name in self.schema.names if name in wanted]
 
     def reader(
         self, columns: Sequence[str] | None = None, rows: NDArray[np.int64] | None = None

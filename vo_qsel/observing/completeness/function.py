@@ -31,7 +31,8 @@ from vo_qsel.observing.completeness.simulated import (
 from vo_qsel.options import Option
 from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cut_again, i_or_nearest
 from vo_qsel.selection.candidates.scoring import score_sources
-from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts
+from vo_qsel.selection.recipe import primary_of
+from vo_qsel.selection.request import Cuts
 from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.declaration import declarations_read_once, survey_named
@@ -275,7 +276,7 @@ def _simulated(run: Run, sample: pa.Table, model: Model, cuts: Cuts, reddened: b
     )
     scored, weight = score_sources(drawn.sources, model, cuts), drawn.per_deg2
     if run.summary.recipe["region"]:
-        is_listed = drawn.is_listed.get(run.summary.recipe.get("primary") or DEFAULT_PRIMARY, weight > 0)
+        is_listed = drawn.is_listed.get(primary_of(run), weight > 0)
     else:
         # How a table was chosen is unknown, so only quasars that could be in it count.
         is_listed = np.logical_or.reduce([drawn.is_listed[survey.name] for survey in optical])

@@ -65,7 +65,7 @@ def sample_of(run: Run) -> pa.Table:
     rows = np.unique(starts[:, None] + np.arange(_STRETCH_ROWS))
     wanted = {"ra", "dec", "ebv", *CUT_COLUMNS, *(f"{survey.prefix}_status" for survey in surveys)}
     wanted |= {field.name for survey in surveys for field in survey.payload}
-    return run.rows(rows[rows < n_rows], [name for name in run.table.schema.names if name in wanted])
+    return run.rows(rows[rows < n_rows], run.table.columns_among(wanted))
 
 
 def surveys_in(sample: pa.Table) -> list[Survey]:

@@ -43,6 +43,4 @@ def surroundings(run: Run, rows: pa.Table, radius_arcsec: float) -> pa.Table:
     """The sources around some rows, with their photometry and motions but not a user's other columns."""
     wanted = {"p_qso", "is_extended", "r0", "i0", "ebv", "epoch", "pmra", "pmdec"}
     wanted |= {role for survey in load_surveys().values() for role in survey.roles}
-    return sources_near(
-        run, *ra_dec(rows), radius_arcsec, [name for name in run.table.schema.names if name in wanted]
-    )
+    return sources_near(run, *ra_dec(rows), radius_arcsec, run.table.columns_among(wanted))

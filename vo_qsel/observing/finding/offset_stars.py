@@ -14,6 +14,7 @@ from vo_qsel.io.column_registry import templated_table
 from vo_qsel.observing.finding.neighbours import other_objects, surroundings
 from vo_qsel.observing.finding.sed import observed_magnitudes
 from vo_qsel.selection.plan import PrimarySource
+from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.survey_choice import primary_named
 from vo_qsel.sky.sphere import Floats, apply_proper_motion
 from vo_qsel.store.records import Run
@@ -69,7 +70,7 @@ def positions_on(date: dt.date, run: Run, sources: pa.Table) -> tuple[Floats, Fl
 def _usual_epoch(run: Run) -> float:
     """For rows that state none: the primary survey's, or that of the one optical survey in a user's table."""
     if (taken := run.summary.taken.get("table")) is None:
-        return primary_named(run.summary.recipe.get("primary")).epoch
+        return primary_named(primary_of(run)).epoch
     epochs = [
         survey.epoch
         for survey in load_surveys().values()

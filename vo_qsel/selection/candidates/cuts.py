@@ -103,10 +103,12 @@ def ranked_sources(run: Run, cuts: Cuts, columns: Sequence[str] | None = None) -
 def candidates_at(run: Run, min_p: float | None = None, **other_cuts: float | None) -> pa.Table:
     """A run's candidates under other cuts. ``is_candidate`` and the table's recipe describe the new list."""
     cuts = cut_again(run, min_p=min_p, **other_cuts)
-    if cuts == cuts_of(run):
-        return run.candidates()
-    rows = ranked_sources(run, cuts)
+    return run.candidates() if cuts == cuts_of(run) else as_if_cut(run, ranked_sources(run, cuts), cuts)
+
+
+def as_if_cut(run: Run, rows: pa.Table, cuts: Cuts) -> pa.Table:
+    """Some of a run's rows, with the ``is_candidate`` and the recipe of other cuts."""
     place = rows.schema.get_field_index("is_candidate")
-    rows = rows.set_column(place, rows.schema.field(place), pa.array(np.ones(len(rows), bool)))
+    rows = rows.set_column(place, rows.schema.field(place), pa.array(passes_cuts(cuts, rows)))
     recipe = run.summary.recipe | {"cuts": asdict(cuts)}
     return rows.replace_schema_metadata(with_recipe(rows.schema, recipe).metadata)

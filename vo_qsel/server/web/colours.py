@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vo_qsel.selection.request import DEFAULT_PRIMARY
+from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.bands import Band
@@ -48,10 +48,10 @@ class Colour(NamedTuple):
 
 def colour_planes(run: Run) -> dict[str, tuple[Colour, Colour]]:
     """Neighbouring colours, the primary's or the fullest survey's first. A lone colour is set against the first."""
-    primary = run.summary.recipe.get("primary") or DEFAULT_PRIMARY
+    primary = primary_of(run)
     surveys = load_surveys().values()
-    held = {"row_id", "ebv"}.union(*(survey.band_roles for survey in surveys)) & {*run.table.schema.names}
-    sample = run.rows(np.arange(min(run.table.n_rows, _LOOKED_AT)), list(held))
+    held = run.table.columns_among({"row_id", "ebv"}.union(*(survey.band_roles for survey in surveys)))
+    sample = run.rows(np.arange(min(run.table.n_rows, _LOOKED_AT)), held)
     n_measured = {
         band: int(np.isfinite(measurements(sample, band).ab_mag).sum())
         for survey in surveys

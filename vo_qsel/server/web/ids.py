@@ -13,7 +13,7 @@ from vo_qsel.io.arrow.metadata import ColumnInfo
 from vo_qsel.observing.designations import name_bounds
 from vo_qsel.observing.source_lookup import name_column, row_ids_by_name, sources_near
 from vo_qsel.selection.candidates.cuts import after_each_cut, cuts_of
-from vo_qsel.selection.request import DEFAULT_PRIMARY
+from vo_qsel.selection.recipe import primary_of
 from vo_qsel.server.parameters import shortened
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.declaration import load_surveys
@@ -28,7 +28,7 @@ _NAMES_A_PLACE = re.compile(r"fib(er|re)|plate|field|tile|brick|file|run", re.I)
 
 
 def primary_id(run: Run) -> str | None:
-    primary = load_surveys().get(run.summary.recipe.get("primary") or DEFAULT_PRIMARY)
+    primary = load_surveys().get(primary_of(run))
     return name if primary and (name := f"{primary.prefix}_id") in run.table.schema.names else None
 
 

@@ -18,9 +18,8 @@ from vo_qsel.errors import InputError, NotFoundError, QselError
 from vo_qsel.io.arrow.arrays import floats, ra_dec
 from vo_qsel.models.registry import model_of_run
 from vo_qsel.observing.designations import designation
-from vo_qsel.observing.followup import latest_results
+from vo_qsel.observing.followup import latest_results, latest_verdicts
 from vo_qsel.observing.source_lookup import row_ids_by_position
-from vo_qsel.observing.vetting import latest_verdicts
 from vo_qsel.observing.visibility import SITES
 from vo_qsel.samp.table_message import field_of, label
 from vo_qsel.selection.candidates.checks import Checks

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -18,12 +18,13 @@ from vo_qsel.errors import InputError, LimitError
 from vo_qsel.io.arrow.arrays import floats
 from vo_qsel.observing.forecast import Yield, expected_yield
 from vo_qsel.parallel import on_all_cores
-from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, cuts_of, passes_cuts
+from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, as_if_cut, cuts_of, passes_cuts
 from vo_qsel.selection.candidates.known import KNOWN_COLUMNS, SPECTRUM_COLUMNS, with_known
 from vo_qsel.server.web.address import Query
 from vo_qsel.server.web.colours import colour_planes
 from vo_qsel.server.web.ids import id_column, primary_id
-from vo_qsel.store.records import Run, with_recipe
+from vo_qsel.sky.sphere import lies_across_ra_zero
+from vo_qsel.store.records import Run
 from vo_qsel.surveys.declaration import load_surveys
 
 PAGE_ROWS = 25
@@ -69,19 +70,19 @@ class RunView:
         self._row_ids = self.table["row_id"].to_numpy()
         self._score = floats(self.table, "score")
         self._is_known = self.table["known_by"].is_valid().to_numpy()
-        self._wraps = _lies_across_ra_zero(ra_deg := floats(self.table, "ra"))
+        self._wraps = lies_across_ra_zero(ra_deg := floats(self.table, "ra"))
         self._plottable = {name: floats(self.table, name) for name in ("dec", "z_phot", "i0")}
         self._plottable["sky_x"] = self.sky_x(ra_deg)
         self._orders: dict[tuple[str, bool], Rows] = {}
 
     def _read(self) -> pa.Table:
-        names, any_p = self.run.table.schema.names, replace(self.cuts, min_p=0.0)
+        any_p = replace(self.cuts, min_p=0.0)
         statuses = [f"{prefix}_status" for prefix in self.labels]
         first = next(iter(self.planes.values()), ())
         id_name = self.id_name or "row_id"
         wanted = [*_SHOWN, *KNOWN_COLUMNS, *SPECTRUM_COLUMNS, *CUT_COLUMNS, *statuses, id_name]
         wanted += [name for colour in first for name in colour.columns]
-        columns = [name for name in dict.fromkeys(wanted) if name in names]
+        columns = self.run.table.columns_among(wanted)
 
         def held_of(batch: pa.Table) -> tuple[pa.Table, float]:
             # A source that fails another cut gets a score that no threshold admits.
@@ -90,7 +91,7 @@ class RunView:
             rows = with_known(batch.filter(is_held))
             held = {
                 **{name: rows[name] for name in (*_SHOWN, *KNOWN_COLUMNS) if name in rows.schema.names},
-                **{name: pc.equal(rows[name], "matched") for name in statuses if name in names},
+                **{name: pc.equal(rows[name], "matched") for name in statuses if name in columns},
                 **{colour.name: pa.array(colour.of(rows), from_pandas=True) for colour in first},
                 "id": rows[id_name],
                 "score": score[is_held],
@@ -118,7 +119,7 @@ class RunView:
                 raise InputError(f"This run has no {name[:80]!r} to plot or to sort by.")
             if name in self.table.schema.names:
                 return floats(self.table, name)
-            columns = [each for each in colour.columns if each in self.run.table.schema.names]
+            columns = self.run.table.columns_among(colour.columns)
             self._plottable[name] = colour.of(self.run.table.reader(columns, self._row_ids).read_all())
         return self._plottable[name]
 
@@ -174,11 +175,7 @@ class RunView:
                 f"Up to {MOST_DOWNLOADED:,} rows can be taken as they are listed, from a run of up to "
                 f"{HELD_ROWS:,} sources. List only the candidates, draw a smaller box, or download all sources."
             )
-        table = self.run.rows(self.row_ids(rows))
-        place = table.schema.get_field_index("is_candidate")
-        table = table.set_column(place, table.field(place), pa.array(self._score[rows] >= query.min_p))
-        recipe = self.run.summary.recipe | {"cuts": asdict(replace(self.cuts, min_p=query.min_p))}
-        return table.replace_schema_metadata(with_recipe(table.schema, recipe).metadata)
+        return as_if_cut(self.run, self.run.rows(self.row_ids(rows)), replace(self.cuts, min_p=query.min_p))
 
     def _order(self, name: str, descending: bool) -> Rows:
         """Ties keep the order of ``row_id``, and nulls come last."""
@@ -206,11 +203,6 @@ class RunView:
             values = self.values(name)[rows].astype(float).round(6 if name in ("sky_x", "dec") else 3)
             points[name] = pa.array(values, mask=~np.isfinite(values)).to_pylist()
         return points
-
-
-def _lies_across_ra_zero(ra_deg: NDArray[np.floating]) -> bool:
-    ra_deg = ra_deg[np.isfinite(ra_deg)]
-    return len(ra_deg) > 0 and bool(np.ptp((ra_deg + 180) % 360) < np.ptp(ra_deg) - 1)
 
 
 def _even_sample(is_wanted: NDArray[np.bool_], most: int) -> Rows:

@@ -12,13 +12,14 @@ from vo_qsel.selection.survey_choice import default_surveys, optical_bands, usua
 from vo_qsel.server.context import current_service
 from vo_qsel.server.jobs.selection_options import read_options, read_value
 from vo_qsel.server.parameters import Parameters
-from vo_qsel.server.web.wording import LABELS, on_page, values_of
+from vo_qsel.server.web.wording import LABELS, on_page
 from vo_qsel.server.wording import SELECT_PARAMETERS, parameter_name
 from vo_qsel.sky.regions import Cone
 from vo_qsel.store.jobs import Job
 from vo_qsel.surveys.columns.sexagesimal import format_dec, format_ra
 from vo_qsel.surveys.declaration import Survey, load_lists, load_surveys
 from vo_qsel.surveys.outlines import covered_share
+from vo_qsel.words import area_figure
 
 _LAID_OUT_BY_HAND = ("cone", "box", "moc", "table", "column", "with", "without", "name", "model", "primary")
 _TO_SEARCH = ("cone", "box", "moc", "table")
@@ -59,7 +60,7 @@ def outlook(asked: Parameters) -> dict[str, Any]:
     options = read_options(asked, {})[0] | {"offline": service.settings.offline}
     region = read_request(options, service.store)[0].region
     assert region is not None
-    words = f"{region.area_deg2:,.0f} deg²" if region.area_deg2 >= 100 else f"{region.area_deg2:.3g} deg²"
+    words = f"{area_figure(region.area_deg2)} deg²"
     if isinstance(region, Cone):
         words += f" around {format_ra(region.ra_deg)} {format_dec(region.dec_deg)}"
     # The outline of a survey says nothing of the part that a server has in a file.
@@ -106,7 +107,7 @@ def _remedy(option: Option) -> dict[str, Any] | None:
     """An option that the form can take at a click. A value that holds NAME is only an example."""
     if (name := parameter_name(option.keyword)) not in SELECT_PARAMETERS:
         return None
-    values = [value for value in values_of(option) if "NAME" not in value]
+    values = [value for value in option.typed if "NAME" not in value]
     return {"text": on_page(option).strip("“”"), "name": name.upper(), "values": values}
 
 

@@ -13,7 +13,8 @@ from vo_qsel.models.interface import RedshiftModel
 from vo_qsel.models.registry import model_of_run
 from vo_qsel.observing.finding.sed import sed_points
 from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cuts_of, i_or_nearest
-from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts
+from vo_qsel.selection.recipe import primary_of
+from vo_qsel.selection.request import Cuts
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.columns.sexagesimal import format_dec, format_ra
 from vo_qsel.surveys.declaration import load_surveys
@@ -61,7 +62,7 @@ def charts_of(run: Run, row: pa.Table, observed_z: float | None) -> dict[str, An
 
 def facts_of(run: Run, row: pa.Table) -> dict[str, Any]:
     """The values that the template ``source.html`` writes out."""
-    source, primary = row.to_pylist()[0], run.summary.recipe.get("primary") or DEFAULT_PRIMARY
+    source, primary = row.to_pylist()[0], primary_of(run)
     has_position = source["ra"] is not None and source["dec"] is not None
     return {
         "source": source,

@@ -1,7 +1,6 @@
 """Errors and notes as the page words them: an option is the form's field for it."""
 
 import re
-from collections.abc import Mapping
 
 from vo_qsel.options import Option
 from vo_qsel.selection.request import SELECT_OPTIONS
@@ -47,15 +46,8 @@ _IN_A_NOTE = re.compile(r"--([a-z][a-z-]+)(?: ('[^']*'|[\w{}=:,.%+-]*[\w}=%]))?"
 _OPTIONS = {parameter_name(each.keyword): each for each in SELECT_OPTIONS}
 
 
-def values_of(option: Option) -> list[str]:
-    """As they would be typed into its field."""
-    if isinstance(option.value, Mapping):
-        return [f"{key}={text}" for key, text in option.value.items()]
-    return [] if option.value is None or isinstance(option.value, bool) else [str(option.value)]
-
-
 def on_page(option: Option) -> str:
-    name, values = parameter_name(option.keyword), values_of(option)
+    name, values = parameter_name(option.keyword), option.typed
     if name in _BEYOND_THE_FORM:
         return _BEYOND_THE_FORM[name]
     if name in ("primary", "with", "without", "survey"):
