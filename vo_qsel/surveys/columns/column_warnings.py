@@ -173,8 +173,11 @@ def _notes_on_positions(header: Header, picks: ColumnChoices, owner: Survey | No
             f"{ra_name!r} was read as degrees, but it stays below 24 while the declinations range widely. "
             f"If it is in hours, give {scope_to_survey(owner, position_option(f'{ra_name}:h', dec_name))}."
         )
-    if n_null := _count_blanks(header, ra_name):
-        for ra, dec in ((pair["ra"].name, pair["dec"].name) for pair in named_pairs(header)):
+    others = [
+        (pair["ra"].name, pair["dec"].name) for pair in named_pairs(header) if pair["ra"].name != ra_name
+    ]
+    if others and (n_null := _count_blanks(header, ra_name)):
+        for ra, dec in others:
             if _count_blanks(header, ra) < n_null:
                 yield (
                     f"{n_null:,} rows have no position in {ra_name!r}. More have one in {ra!r}: "

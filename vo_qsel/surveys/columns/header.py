@@ -23,7 +23,7 @@ _UNIT_IN_CELL = r"\s*(mag|deg|°)$"
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _JOIN_TAG = re.compile(r"0?\d|x|y")
 """What TOPCAT, IRSA and pandas add to the names that two joined tables share, or to a vector's elements."""
-_PART_ROWS = 1 << 20
+_PART_ROWS = 1 << 18
 _LISTED_COLUMNS = 60
 _FORMS = ("ivar", "snr", "AB", "Vega")
 """What a column's name may say of its values, in place of a unit. The file's own unit does not overrule these."""
@@ -130,9 +130,11 @@ class Header:
             values = as_floats(part)
             n_cells += len(part) - (as_text(part) if is_text(part.type) else part).null_count
             n_numbers += int(np.count_nonzero(~np.isnan(values)))
-            stated = values[(values > 0) & (values < 1e10) & ~np.isin(np.floor(values), _NINES)]
-            n_stated += len(stated)
-            n_within += int(np.count_nonzero((stated > low) & (stated < high)))
+            is_stated = (values > 0) & (values < 1e10) & ~np.isin(np.floor(values), _NINES)
+            n_stated += int(np.count_nonzero(is_stated))
+            n_within += int(np.count_nonzero(is_stated & (values > low) & (values < high)))
+            if 2 * max(n_within, n_stated - n_within) > self.table.n_rows:  # The rest cannot outvote these.
+                break
         if not n_numbers:
             is_words = n_cells and not pa.types.is_floating(self.schema.field(choice.name).type)
             return not (is_words or (needs_some and self.table.n_rows))

@@ -103,6 +103,8 @@ def _values_fit(header: Header, survey: Survey, role: str, pick: ColumnChoice) -
         n_fitting += counts[is_stated & fits.fill_null(False).to_numpy()].sum()
         if role == "sdss_type":
             words.update(texts.filter(is_stated & np.isnan(as_floats(texts))).to_pylist())
+        elif n_stated - n_fitting > (1 - _MOST) * header.table.n_rows + 1:  # The rest cannot outvote these.
+            return False
     if words:  # Under "class" they are spectroscopic labels, and so they are under "type" if any is no shape.
         return fold_name(pick.name) == "type" and words <= _SHAPE_WORDS
     return bool(n_fitting >= _MOST * n_stated)
@@ -114,12 +116,13 @@ def _distinct_texts(
     """A column's values in capitals, with how often each comes. Whole-number ids are known by their length."""
     for part in header.values(pick):
         if is_id and pa.types.is_integer(part.type):
-            ids = part.drop_null().to_numpy()
-            n_digits = np.searchsorted(
-                10 ** np.arange(19, dtype=np.uint64), ids[ids > 0].astype(np.uint64), "right"
-            )
-            counts = np.bincount(n_digits, minlength=1)
-            yield pa.chunked_array([["1" * length for length in range(len(counts))]]), counts
+            ids = np.sort(part.drop_null().to_numpy())
+            ids = ids[np.searchsorted(ids, 1) :].astype(np.uint64)
+            n_shorter = np.searchsorted(ids, 10 ** np.arange(19, dtype=np.uint64))
+            counts = np.diff(n_shorter, append=len(ids))
+            yield pa.chunked_array([["1" * length for length in range(1, 20)]]), counts
+        elif is_id:  # These seldom repeat.
+            yield pc.utf8_upper(as_text(part)), np.ones(len(part), int)
         else:
             distinct = pc.value_counts(part)
             yield pc.utf8_upper(as_text(pa.chunked_array([distinct.field(0)]))), distinct.field(1).to_numpy()
@@ -132,7 +135,8 @@ def has_lost_digits(header: Header, pick: ColumnChoice) -> bool:
         if pa.types.is_integer(part.type):
             ids = part.drop_null().to_numpy()
             ids = ids[ids != 0]
-            is_rounded = (ids > 10**16) & (ids % 1000 == 0)
+            if not (is_rounded := (ids > 10**16) & (ids % 1000 == 0)).all():
+                return False
         else:
             texts = as_text(part).drop_null()
             texts = texts.filter(pc.not_equal(texts, "0"))
