@@ -46,7 +46,9 @@ def _numpy_column(column: pa.ChunkedArray) -> NDArray[Any]:
     is_native = pa.types.is_integer(column.type) or is_date(column.type) or pa.types.is_duration(column.type)
     column = column if is_native else to_output_type(column, output_type(column.type))
     if column.type == pa.string():
-        return _mask_nulls(_text(column.fill_null("") if column.null_count else column), column)
+        return _mask_nulls(_text(column), column)
+    if pa.types.is_floating(column.type) and column.num_chunks > 1:  # Joining them makes the one copy needed.
+        return _mask_nulls(np.require(column.to_numpy(), requirements="W"), column)
     cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_list(cells.type):
         return _mask_nulls(_ragged(cells), cells)
@@ -68,12 +70,14 @@ def _text(cells: pa.ChunkedArray) -> NDArray[Any]:
     """NumPy's text is UTF-32, padded with NUL. Making that directly spares a Python object for each cell."""
     width = pc.max(pc.utf8_length(cells)).as_py() or 1
     if width > _MAX_PADDED_CHARACTERS:
-        return cells.to_numpy()
-    text = np.empty(len(cells), f"<U{width}")
+        return cells.fill_null("").to_numpy()
+    text = np.zeros(len(cells), f"<U{width}")
 
     def fill(rows: slice) -> None:
-        padded = pc.utf8_rpad(cells[rows].combine_chunks(), width, "\0")
-        text[rows] = np.frombuffer(str(bytes_of(padded), "utf-8").encode("utf-32-le"), text.dtype)
+        block = cells[rows].combine_chunks()
+        padded = pc.utf8_rpad(block.drop_null(), width, "\0")
+        given = np.asarray(block.is_valid()) if block.null_count else slice(None)
+        text[rows][given] = np.frombuffer(str(bytes_of(padded), "utf-8").encode("utf-32-le"), text.dtype)
 
     over_rows(fill, len(cells), _TEXT_BLOCK_CHARACTERS // width)
     return text
