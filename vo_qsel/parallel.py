@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -55,6 +56,7 @@ def in_threads(
     """Yield ``work(item)`` in order, running only a few items ahead so that memory stays bounded.
 
     There is a thread for each core that is free. Give ``threads`` for work that waits rather than computes.
+    The work sees the caller's context variables, such as the declarations that a run keeps to.
     """
     if threads is None and getattr(_this_thread, "has_one_core", False):
         yield from map(work, items)
@@ -64,7 +66,7 @@ def in_threads(
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
-                pending.append(pool.submit(work, item))
+                pending.append(pool.submit(copy_context().run, work, item))
                 while len(pending) > threads or (pending and pending[0].done()):
                     yield pending.popleft().result()
             while pending:

@@ -10,6 +10,7 @@ from tests.surveys.manual import documented
 from tests.surveys.native_tables import SURVEYS, described, made_up, scattered
 from vo_qsel.cli.main import main
 from vo_qsel.errors import InputError, NotFoundError
+from vo_qsel.parallel import in_threads
 from vo_qsel.sky.regions import Cone
 from vo_qsel.surveys.catalogs import open_catalog
 from vo_qsel.surveys.columns.astrometry import pick_astrometry
@@ -87,6 +88,7 @@ def test_an_edit_is_seen_at_once_but_not_within_a_run(tmp_path, monkeypatch):
     with declarations_read_once():
         (tmp_path / "mine.toml").write_text("[sdss]\nepoch = 2002")
         assert load_surveys()["sdss"].epoch == 2001
+        assert list(in_threads(lambda name: load_surveys()[name].epoch, ["sdss"])) == [2001]
     assert load_surveys()["sdss"].epoch == 2002
 
 
