@@ -132,16 +132,35 @@ def wrap_ra(ra_deg: ArrayLike) -> Floats:
     return np.mod(ra_deg, 360.0) % 360.0
 
 
+@kernel()
+def _sine_and_cosine(half_tangent: float) -> tuple[float, float]:
+    scale = 1 / (1 + half_tangent * half_tangent)
+    return 2 * half_tangent * scale, (1 - half_tangent) * (1 + half_tangent) * scale
+
+
+@kernel()
+def _galactic_axes(ra_half_tangents: Floats, dec_half_tangents: Floats) -> Floats:
+    """Each direction's x, y and z, with z towards the Galactic pole, and its distance from that axis."""
+    pole, out = math.radians(_GALACTIC_POLE_DEC_DEG), np.empty((4, len(ra_half_tangents)))
+    for row in range(len(ra_half_tangents)):
+        sin_ra, cos_ra = _sine_and_cosine(ra_half_tangents[row])
+        sin_dec, cos_dec = _sine_and_cosine(dec_half_tangents[row])
+        x, y = sin_dec * math.cos(pole) - cos_dec * cos_ra * math.sin(pole), cos_dec * sin_ra
+        z = sin_dec * math.sin(pole) + cos_dec * cos_ra * math.cos(pole)
+        out[0, row], out[1, row], out[2, row], out[3, row] = x, y, z, math.sqrt(x * x + y * y)
+    return out
+
+
 def to_galactic(ra_deg: ArrayLike, dec_deg: ArrayLike) -> tuple[Floats, Floats]:
     """Galactic longitude and latitude in degrees."""
-    ra = np.radians(np.asarray(ra_deg, np.float64) - _GALACTIC_POLE_RA_DEG)
-    dec, pole = np.radians(np.asarray(dec_deg, np.float64)), math.radians(_GALACTIC_POLE_DEC_DEG)
-    sin_dec, cosine = np.sin(dec), np.cos(dec)
-    meridian, y = cosine * np.cos(ra), cosine * np.sin(ra)
-    x = sin_dec * math.cos(pole) - meridian * math.sin(pole)
-    z = sin_dec * math.sin(pole) + meridian * math.cos(pole)
-    longitude = wrap_ra(_CELESTIAL_POLE_L_DEG - np.degrees(np.arctan2(y, x)))
-    return longitude, np.degrees(np.arctan2(z, np.sqrt(x * x + y * y)))
+    ra, dec = np.broadcast_arrays(ra_deg, dec_deg)
+    # The tangent of a half angle gives its sine and cosine, and NumPy finds it several times sooner.
+    halves = (flat(ra) - _GALACTIC_POLE_RA_DEG) * (math.pi / 360), flat(dec) * (math.pi / 360)
+    x, y, z, from_axis = _galactic_axes(*map(np.tan, halves))
+    longitude = _CELESTIAL_POLE_L_DEG - np.arctan2(y, x) * (180 / math.pi)
+    longitude += 360.0 * (longitude < 0)
+    longitude[longitude == 360.0] = 0.0
+    return longitude.reshape(ra.shape), (np.arctan2(z, from_axis) * (180 / math.pi)).reshape(ra.shape)
 
 
 def offset(

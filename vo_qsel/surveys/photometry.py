@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.arrays import floats
+from vo_qsel.parallel import kernel
 from vo_qsel.surveys.bands import Band, Condition
 from vo_qsel.surveys.declaration import declared_bands, load_surveys
 from vo_qsel.surveys.dust import EXTINCTION_PER_EBV, map_ebv
@@ -93,28 +94,35 @@ def measurements(sources: pa.Table, band: Band, dereddened: bool = False) -> Mea
     to_ab = 1 if band.is_flux else 10 ** (-0.4 * band.ab_offset)
     undimming: Floats | float = 1.0
     if dereddened or any(columns.dereddened for columns in present):
-        undimming = np.exp(band.extinction_per_ebv / MAG_PER_LN_FLUX * np.nan_to_num(reddening(sources)))
+        ebv = reddening(sources)
+        undimming = np.exp(band.extinction_per_ebv / MAG_PER_LN_FLUX * np.where(np.isnan(ebv), 0, ebv))
     wanted = undimming if dereddened else 1.0
 
-    is_gap = np.ones(len(sources), bool)
     for columns in present:
         given = column(columns.value), column(columns.error)
+        own_flux, own_error = given if band.is_flux else to_flux(*given, band.softening)
         scale = to_ab * wanted / (undimming if columns.dereddened else 1)
-        for into, own in zip(
-            (flux, error), given if band.is_flux else to_flux(*given, band.softening), strict=True
-        ):
-            np.copyto(into, own * scale, where=is_gap)
-        if not (is_gap := np.isnan(flux)).any():
+        _fill_gaps(flux, error, own_flux * scale, own_error * scale)
+        if not np.isnan(flux).any():
             return Measurements(flux, error, np.zeros(len(sources), np.int8))
 
     # A stated limit is 2 sigma.
     noise = to_flux(column(band.columns[0].limit), error)[0] * to_ab / 2
+    is_gap = np.isnan(flux)
     is_undetected = is_gap & (~np.isnan(noise) | _was_searched(sources, band))
     noise = np.where(np.isnan(noise), band.sky_noise_nmgy, noise) * wanted
-    state = is_gap * np.where(is_undetected, np.int8(State.NOT_DETECTED), np.int8(State.NOT_OBSERVED))
-    np.copyto(error, np.where(is_undetected, noise, np.nan), where=is_gap)
-    flux[is_undetected] = 0
+    zero_or_nan = np.array([np.nan, 0], np.float32).take(is_undetected)
+    _fill_gaps(flux, error, zero_or_nan, noise + zero_or_nan)
+    state = is_undetected * np.int8(State.NOT_DETECTED) + np.isnan(flux) * np.int8(State.NOT_OBSERVED)
     return Measurements(flux, error, state)
+
+
+@kernel()
+def _fill_gaps(flux: Floats, error: Floats, other_flux: Floats, other_error: Floats) -> None:
+    """Rows with no flux take the others. NumPy's masked copy is ten times slower where gaps are scattered."""
+    for row in range(len(flux)):
+        own, other = (flux[row], error[row]), (other_flux[row], other_error[row])
+        flux[row], error[row] = other if np.isnan(own[0]) else own
 
 
 def searched_in_vain(sources: pa.Table, prefix: str) -> NDArray[np.bool_]:
@@ -148,14 +156,25 @@ def meets(sources: pa.Table, conditions: Sequence[Condition]) -> NDArray[np.floa
             holds &= values > (-np.inf if condition.above is None else condition.above)
             holds &= values < (np.inf if condition.below is None else condition.below)
         if condition.among:
-            is_known = pc.is_in(column.cast(pa.string()), pa.array(condition.among)).to_numpy()
+            is_known = _is_one_of(column, condition.among)
         for words, wanted in ((condition.one_of, True), (condition.none_of, False)):
             if words:
-                holds &= pc.is_in(column.cast(pa.string()), pa.array(words)).to_numpy() == wanted
+                holds &= _is_one_of(column, words) == wanted
         if condition.any_bit:
             holds &= column.fill_null(0).to_numpy() & sum(1 << bit for bit in condition.any_bit) != 0
         np.copyto(verdict, holds, where=is_known & np.isnan(verdict))
     return verdict
+
+
+def _is_one_of(column: pa.ChunkedArray, words: Sequence[str]) -> NDArray[np.bool_]:
+    """Whether each value, as text, is one of these. Whole numbers are compared without being spelt out."""
+    if not pa.types.is_integer(column.type):
+        return pc.is_in(column.cast(pa.string()), pa.array(words)).to_numpy()
+    values, found = column.to_numpy(), np.zeros(len(column), bool)
+    for word in words:
+        if word.removeprefix("-").isdecimal():
+            found |= values == int(word)
+    return found
 
 
 class Optical(NamedTuple):
