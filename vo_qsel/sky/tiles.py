@@ -12,7 +12,7 @@ from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.healpix import MAX_ORDER, shift_to
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Cone, Region
-from vo_qsel.sky.sphere import Mask
+from vo_qsel.sky.sphere import Floats, Integers, Mask
 
 MAX_TILES = 1 << 22
 
@@ -36,7 +36,11 @@ class Tile(Region):
 
     def contains(self, ra_deg: ArrayLike, dec_deg: ArrayLike, margin_deg: float = 0.0) -> Mask:
         ra, dec = np.asarray(ra_deg, np.float64), np.asarray(dec_deg, np.float64)
-        inside = np.asarray(ranges.holds(self.index_ranges(margin_deg), healpix.nested_index(ra, dec)))
+        return self.holds(ra, dec, healpix.nested_index(ra, dec), margin_deg)
+
+    def holds(self, ra: Floats, dec: Floats, sky_index: Integers, margin_deg: float = 0.0) -> Mask:
+        """`contains`, for positions whose order-29 cells are known."""
+        inside = np.asarray(ranges.holds(self.index_ranges(margin_deg), sky_index))
         rows = inside.copy()
         inside[rows] = self.region.near(self.cell, 2 * margin_deg).contains(ra[rows], dec[rows], margin_deg)
         return inside

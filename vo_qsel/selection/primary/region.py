@@ -16,6 +16,7 @@ from vo_qsel.selection.candidates.counts import Counts
 from vo_qsel.selection.plan import PrimaryRows, PrimarySource
 from vo_qsel.sky.healpix import nested_index
 from vo_qsel.sky.regions import Region
+from vo_qsel.sky.sorted.blocks import stable_order
 from vo_qsel.sky.tiles import Tile, adaptive_tiles
 from vo_qsel.store.parquet_files import SKY_INDEX
 from vo_qsel.surveys import repeats
@@ -54,10 +55,14 @@ class RegionSource(PrimarySource):
         detections = self._primary.catalog.fetch(tile, repeats.MARGIN_ARCSEC, progress)
         objects = repeats.one_for_each_object(detections, self._primary.survey)
         ra, dec = ra_dec(objects)
-        inside = np.flatnonzero(tile.contains(ra, dec))
-        sky_index = nested_index(ra[inside], dec[inside])
+        sky_index = nested_index(ra, dec)
+        inside = np.flatnonzero(tile.holds(ra, dec, sky_index))
+        sky_index = sky_index[inside]
         order = _sky_order(sky_index, objects, inside)
-        counts = Counts(detections=int(tile.contains(*ra_dec(detections)).sum()))
+        is_each_single = len(objects) == len(detections)
+        counts = Counts(
+            detections=len(inside) if is_each_single else int(tile.contains(*ra_dec(detections)).sum())
+        )
         return PrimaryRows(objects.take(inside[order]), counts, sky_index[order])
 
     def lay_out(
@@ -76,7 +81,7 @@ class RegionSource(PrimarySource):
 
 
 def _sky_order(sky_index: np.ndarray, objects: pa.Table, rows: np.ndarray) -> np.ndarray:
-    order = np.argsort(sky_index)
+    order = stable_order(sky_index)
     if not (np.diff(sky_index[order]) == 0).any():
         return order
     # Primary detections may share a position, and then their values decide, not the order of the file.

@@ -22,11 +22,13 @@ def sort_by_keys(rows: pa.Table, keys: Integers) -> pa.Table:
     rows = rows.append_column(KEY, pa.array(keys, pa.int64()))
     if (keys[1:] >= keys[:-1]).all():
         return rows.combine_chunks()
-    return parallel_take(rows, pa.array(_stable_order(keys)))
+    return parallel_take(rows, pa.array(stable_order(keys)))
 
 
-def _stable_order(keys: Integers) -> Integers:
+def stable_order(keys: Integers) -> Integers:
     """Sorting values is quicker than argsort, so each row's number rides in the low bits of its key."""
+    if not len(keys):
+        return keys
     row_bits = len(keys).bit_length()
     low, high = int(keys.min()), int(keys.max())
     shift = max((high - low).bit_length() + row_bits - 62, 0)
