@@ -118,10 +118,11 @@ class TableInSkyOrder(_UsersTable):
         )
         self.is_simulated, self.version = is_simulated(table), table.version
         changed: set[str] = set()
-        self.n_rows, self.errors_arcsec = table.n_rows, Counter[float]()
-        """How many rows have each position error, rounded up."""
-        read = partial(_read_positions, self.to_sources, changed, self.errors_arcsec)
+        errors: list[Counter[float]] = []
+        read = partial(_read_positions, self.to_sources, changed, errors)
         self._rows = UserRows(table, read, scratch, progress)
+        self.n_rows, self.errors_arcsec = table.n_rows, sum(errors, Counter[float]())
+        """How many rows have each position error, rounded up."""
         shared = set(self.to_sources(self._rows.schema.empty_table()).schema.names) & set(table.schema.names)
         self._unchanged = shared - changed
         """The user's columns that have one of our names, and hold in every row just what we read from them."""
@@ -178,7 +179,7 @@ class TableInSkyOrder(_UsersTable):
 def _read_positions(
     to_sources: Callable[[pa.Table], pa.Table],
     changed: set[str],
-    errors_arcsec: Counter[float],
+    errors_arcsec: list[Counter[float]],
     own: pa.Table,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sorting passes over every row, so it also collects the errors, and the columns that we change in reading them."""
@@ -186,7 +187,7 @@ def _read_positions(
     changed.update(differing_columns(own, sources))
     errors = np.ceil(100 * floats(sources, "pos_err_major")) / 100
     values, counts = np.unique(errors[~np.isnan(errors)], return_counts=True)
-    errors_arcsec.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+    errors_arcsec.append(Counter(dict(zip(values.tolist(), counts.tolist(), strict=True))))
     return ra_dec(sources)
 
 

@@ -13,19 +13,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from vo_qsel.io.arrow.arrays import parallel_take
 from vo_qsel.io.table_files import TableFiles
-from vo_qsel.io.table_source import TableSource
+from vo_qsel.io.table_source import TableInMemory, TableSource
 from vo_qsel.parallel import on_all_cores
 from vo_qsel.progress import Progress
 from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.sorted.blocks import (
-    KEY,
     Block,
     Blocks,
     KeyIndex,
-    keys_of,
     marks_of,
     rows_in_ranges,
     sort_by_keys,
@@ -33,7 +30,6 @@ from vo_qsel.sky.sorted.blocks import (
 from vo_qsel.sky.sorted.external_sort import Spool, TileResult, job_name
 from vo_qsel.sky.sorted.hats_partitions import HatsPartitions, PartitionFiles, can_stay_in_place
 from vo_qsel.sky.sorted.table import NO_POSITION, SkySortedTable
-from vo_qsel.sky.sphere import Integers
 
 ROW = "vo_qsel:row"
 """The column that says where in the unsorted table a row stands."""
@@ -78,7 +74,7 @@ def sort_by_position(
     if isinstance(source, TableFiles) and can_stay_in_place(source, columns, position):
         blocks = HatsPartitions(source, columns, sort)
     elif source.is_small:
-        blocks = _MemoryBlock(source, columns, read_positions, near)
+        blocks = _MemoryBlocks(source, columns, partial(sort, near=near))
     else:
         blocks = _sorted_copy(source, columns, sort, copy_folder, progress)
     source.release()
@@ -95,17 +91,17 @@ def sort_partitions(
     )
 
 
-def _number_rows(read_positions: PositionReader, part: pa.Table, first_row: int) -> tuple[pa.Table, Integers]:
-    """The rows with `ROW`, and their keys."""
+def _sort_part(
+    read_positions: PositionReader, part: pa.Table, first_row: int, near: Ranges | None = None
+) -> pa.Table:
     rows, ra_deg, dec_deg = read_positions(part)
     numbers, keys = np.arange(first_row, first_row + len(rows)), healpix.nested_index(ra_deg, dec_deg)
     nowhere = np.flatnonzero(keys < 0)
     keys[nowhere] = numbers[nowhere] + NO_POSITION
-    return rows.replace_schema_metadata().append_column(ROW, pa.array(numbers)), keys
-
-
-def _sort_part(read_positions: PositionReader, part: pa.Table, first_row: int) -> pa.Table:
-    return sort_by_keys(*_number_rows(read_positions, part, first_row))
+    rows = rows.replace_schema_metadata().append_column(ROW, pa.array(numbers))
+    if near is not None and not (is_kept := ranges.holds(near, keys) | (keys < 0)).all():
+        rows, keys = rows.filter(is_kept), keys[is_kept]
+    return sort_by_keys(rows, keys)
 
 
 def _sorted_copy(
@@ -128,36 +124,25 @@ def _sorted_copy(
     return spool
 
 
-class _MemoryBlock(Blocks):
-    """A small table stays as it is, and only its row numbers are sorted. A cone then copies only its own rows."""
+class _MemoryBlocks(Blocks):
+    """A small table's parts, each sorted on a core of its own."""
 
     def __init__(
-        self,
-        source: TableSource,
-        columns: Sequence[str] | None,
-        read_positions: PositionReader,
-        near: Ranges | None,
+        self, source: TableSource, columns: Sequence[str] | None, sort: Callable[[pa.Table, int], pa.Table]
     ) -> None:
-        self._source, self._columns, self._read_positions, self._near = source, columns, read_positions, near
-        _, order = self._rows_and_order
-        self.index = KeyIndex([Block(len(order), marks_of(order))])
+        self._source, self._columns, self._sort = source, columns, sort
+        self.index = KeyIndex([Block(len(part), marks_of(part)) for part in self._parts])
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's worker reads the rows for itself."""
-        return {name: value for name, value in vars(self).items() if name != "_rows_and_order"}
+        return {name: value for name, value in vars(self).items() if name != "_parts"}
 
     @cached_property
-    def _rows_and_order(self) -> tuple[pa.Table, pa.Table]:
-        rows, keys = _number_rows(self._read_positions, self._source.read(self._columns), 0)
-        kept = np.arange(len(keys))
-        if self._near is not None:
-            kept = np.flatnonzero(ranges.holds(self._near, keys) | (keys < 0))
-        return rows.combine_chunks(), sort_by_keys(pa.table({ROW: kept}), keys[kept])
+    def _parts(self) -> list[pa.Table]:
+        rows = self._source.read(self._columns)
+        n_rows = TableInMemory(rows).rows_within(SORTED_BYTES)
+        starts = range(0, len(rows), n_rows)
+        return list(on_all_cores(lambda start: self._sort(rows.slice(start, n_rows), start), starts))
 
     def read(self, number: int, wanted: Ranges) -> pa.Table:
-        rows, order = self._rows_and_order
-        found = rows_in_ranges(order, wanted)
-        return parallel_take(rows, found[ROW]).append_column(KEY, found[KEY])
-
-    def keys(self, number: int, wanted: Ranges) -> Integers:
-        return keys_of(rows_in_ranges(self._rows_and_order[1], wanted))
+        return rows_in_ranges(self._parts[number], wanted)
