@@ -1,10 +1,8 @@
 """What the Python functions share: their arguments' forms, and how notes and errors reach the caller."""
 
-import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from itertools import takewhile
 from pathlib import Path
@@ -15,12 +13,7 @@ import numpy as np
 from astropy.table import Table
 
 from vo_qsel.errors import InputError, QselWarning
-from vo_qsel.io.formats import format_of
-from vo_qsel.io.reading import as_arrow
-from vo_qsel.io.writing import encode
 from vo_qsel.options import DeclaredOption
-from vo_qsel.store.parquet_files import written_whole
-from vo_qsel.store.store import Store
 
 
 def taking_options(
@@ -82,29 +75,6 @@ def run_name(run: str | Table) -> str:
     raise InputError(
         f"This {type(run).__name__} is no run. Give a run's name, or a table that vo_qsel.select returned."
     )
-
-
-@contextmanager
-def as_location(rows: Any, store: Store) -> Iterator[str]:
-    """A table in memory is a file while the block runs, so that a recipe can name it. A run keeps that file."""
-    if isinstance(rows, str | Path):
-        yield str(rows)
-        return
-    table, digest = as_arrow(rows), hashlib.sha256()
-    with store.draft() as scratch:
-        with written_whole(written := scratch / "part-000000.parquet") as file:
-            for piece in encode(table, format_of(written)):
-                digest.update(piece)
-                file.write(piece)
-        # The same rows get the same path, so that interrupted work on them is taken up again.
-        with store.draft(digest.hexdigest()[:32]) as folder:
-            path = written.replace(folder / f"{digest.hexdigest()[:16]}.parquet")
-            try:
-                yield str(path)
-            finally:
-                path.unlink(missing_ok=True)
-                with suppress(OSError):
-                    folder.rmdir()
 
 
 def arcsec(angle: Any) -> float:

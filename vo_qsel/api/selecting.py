@@ -1,28 +1,41 @@
 """``select``."""
 
-from contextlib import ExitStack, suppress
+import hashlib
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from astropy.table import Table
 
-from vo_qsel.api.calls import arcsec, as_location, plain_options, run_name, taking_options, warn
+from vo_qsel.api.calls import arcsec, plain_options, run_name, taking_options, warn
 from vo_qsel.errors import InputError
+from vo_qsel.io.formats import format_of
+from vo_qsel.io.reading import as_arrow
 from vo_qsel.io.via_astropy.from_astropy import on_demand
 from vo_qsel.io.via_astropy.to_astropy import to_astropy
+from vo_qsel.io.writing import encode
 from vo_qsel.models.registry import load_model
+from vo_qsel.parallel import in_threads
 from vo_qsel.progress import Progress, silent
 from vo_qsel.selection.candidates.checks import Checks
 from vo_qsel.selection.parsing import read_request, survey_name
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.request import SELECT_OPTIONS
 from vo_qsel.selection.rerun import PreviousRun
+from vo_qsel.store.parquet_files import sync_file
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.columns.column_warnings import scope_to_survey
 from vo_qsel.surveys.columns.header import chosen_names
 from vo_qsel.surveys.columns.recognise import pick_columns
 from vo_qsel.surveys.declaration import survey_named
+from vo_qsel.surveys.local import held_in_memory
+
+_YEAR_2000_S = 946_684_800
 
 
 @taking_options(SELECT_OPTIONS)
@@ -62,14 +75,16 @@ def select(*, progress: Progress = silent, **options: Any) -> Table:
         recipe and catalogs and PreviousRun.find(recipe, store).request.columns
     )
     with ExitStack() as files:
-        if options.get("table") is not None:
-            options["table"] = files.enter_context(as_location(options["table"], store))
-        options["catalogs"] = {
-            survey: files.enter_context(
-                as_location(rows if names_columns else _columns_used(rows, survey), store)
-            )
-            for survey, rows in (catalogs or {}).items()
-        }
+        if not isinstance(table := options.get("table"), str | Path | None):
+            options["table"] = files.enter_context(_saved(as_arrow(table), store))
+        options["catalogs"] = {}
+        for survey, place in (catalogs or {}).items():
+            if not isinstance(place, str | Path):
+                rows = as_arrow(place) if names_columns else _columns_used(place, survey)
+                place = files.enter_context(_saved(rows, store))
+                if not options.get("scheduler"):  # A cluster's workers read the file.
+                    files.enter_context(held_in_memory(place, rows))
+            options["catalogs"][survey] = str(place)
         request, previous = read_request(plain_options(options), store)
         run = run_selection(
             request, store, model=trained, progress=progress, announce=lambda notice: warn([notice])
@@ -84,10 +99,36 @@ def select(*, progress: Progress = silent, **options: Any) -> Table:
     return result
 
 
-def _columns_used(rows: Any, name: str) -> Any:
+@contextmanager
+def _saved(table: pa.Table, store: Store) -> Iterator[Path]:
+    """A table in memory is a file while the block runs, so that a recipe can name it. A run keeps that file."""
+    digest = hashlib.sha256()
+    with store.draft() as scratch:
+        with (written := scratch / "part-000000.parquet").open("wb") as file:
+
+            def save(piece: bytes) -> None:
+                digest.update(piece)
+                file.write(piece)
+
+            # One core encodes the next piece while another saves this one.
+            list(in_threads(save, encode(table, format_of(written)), threads=1))
+        # The same rows get the same path and time, so that interrupted work on them is taken up again.
+        os.utime(written, (_YEAR_2000_S, _YEAR_2000_S))
+        with store.draft(digest.hexdigest()[:32]) as folder:
+            path = written.replace(folder / f"{digest.hexdigest()[:16]}.parquet")
+            try:
+                with ThreadPoolExecutor(1) as background:
+                    synced = background.submit(sync_file, path)  # Storing the run then need not wait for it.
+                    yield path
+                    synced.result()
+            finally:
+                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def _columns_used(rows: Any, name: str) -> pa.Table:
     """A catalogue in memory is kept for reruns. Its other columns need not be, unless they bear on the choice."""
-    if isinstance(rows, str | Path):
-        return rows
     table, survey = on_demand(rows), survey_named(survey_name(name))
     try:
         reading = pick_columns(table, {}, survey)
@@ -99,4 +140,4 @@ def _columns_used(rows: Any, name: str) -> Any:
     with suppress(InputError):
         if pick_columns(used, {}, survey)[:2] == reading[:2]:
             return used
-    return rows
+    return table.select(table.schema.names)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from vo_qsel.store.parquet_files import sync_folder, written_whole
+from vo_qsel.store.parquet_files import sync_file, sync_folder, written_whole
 from vo_qsel.store.records import Run, StoredTable, Summary, map_recipe_paths, with_recipe
 
 FORMAT_VERSION = 1
@@ -94,6 +94,7 @@ def _keep_input(path: Path, folder: Path, home: Path) -> None:
     source = path if path.is_relative_to(home) else home / "cache" / "tables" / path.name  # 0.2.0's place.
     if INPUT_NAME.fullmatch(path.name) and source.exists() and not (folder / path.name).exists():
         try:
+            sync_file(source)
             os.link(source, folder / path.name)
         except OSError:  # Some file systems have no hard links.
             with source.open("rb") as original, written_whole(folder / path.name) as copy:

@@ -45,7 +45,10 @@ def in_plain_types(table: pa.Table) -> pa.Table:
 @contextmanager
 def written_whole(path: Path) -> Iterator[pa.NativeFile]:
     """A file that gets its name only once it is safely on disk, and that Arrow writes without the GIL."""
-    with atomic.written_whole(path, durable=True) as file, pa.OSFile(os.fspath(file.name), "wb") as native:
+    with (
+        atomic.written_whole(path, durable=True) as file,
+        pa.output_stream(os.fspath(file.name), compression=None, buffer_size=1 << 20) as native,
+    ):
         yield native
 
 
@@ -87,6 +90,12 @@ def read_parts(
                 if rows is not None:
                     found = found.take(np.flatnonzero(np.concatenate([masks[group] for group in groups])))
                 yield from found.to_batches()
+
+
+def sync_file(path: Path) -> None:
+    """Wait until a file's bytes are on the disk."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """A survey's rows from a file, a folder, or a HATS catalogue at a URL."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from vo_qsel.home import home_folder
 from vo_qsel.io.arrow.arrays import ra_dec
 from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.table_files import TableFiles
+from vo_qsel.io.table_source import TableInMemory, TableSource
 from vo_qsel.options import Option
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.ranges import Ranges
@@ -27,6 +29,18 @@ from vo_qsel.surveys.columns.positions import position_option
 from vo_qsel.surveys.columns.recognise import pick_columns, taken_names
 from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.remote.hats import RemoteHats
+
+_HELD: dict[Path, TableInMemory] = {}
+
+
+@contextmanager
+def held_in_memory(path: Path, rows: pa.Table) -> Iterator[None]:
+    """While the block runs, a catalogue at this path takes the file's rows from the caller, who wrote it."""
+    _HELD[path] = TableInMemory(rows)
+    try:
+        yield
+    finally:
+        del _HELD[path]
 
 
 class LocalCatalog:
@@ -44,13 +58,14 @@ class LocalCatalog:
     ) -> None:
         self._files = files = TableFiles(path)
         self.simulated = "simulated" in TableInfo.of(files.schema).provenance
+        source = _HELD.get(path, files)
         try:
-            picks, notes, self.by_survey, *_ = pick_columns(files, overrides, survey)
-            picks = _carried_columns(files, survey, overrides) | picks
+            picks, notes, self.by_survey, *_ = pick_columns(source, overrides, survey)
+            picks = _carried_columns(source, survey, overrides) | picks
             position = (picks["ra"].name, picks["dec"].name)
             copy = home_folder() / "cache" / "sorted" / sorted_copy_name(files, survey, picks)
             self._table = sort_by_position(
-                files,
+                source,
                 partial(_sources_and_positions, picks, survey),
                 copy,
                 progress,
@@ -130,7 +145,7 @@ class HatsAtUrl(LocalCatalog):
 
 
 def _carried_columns(
-    table: TableFiles | pa.Table, survey: Survey, overrides: Mapping[str, str]
+    table: TableSource | pa.Table, survey: Survey, overrides: Mapping[str, str]
 ) -> ColumnChoices:
     """Those that a survey's rows bring of other surveys, such as Gaia's parallax in the Legacy Surveys."""
     if not survey.carries:
