@@ -12,7 +12,7 @@ from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.healpix import MAX_ORDER, shift_to
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Cone, Region
-from vo_qsel.sky.sphere import Floats, Integers, Mask
+from vo_qsel.sky.sphere import Integers, Mask
 
 MAX_TILES = 1 << 22
 
@@ -38,7 +38,7 @@ class Tile(Region):
         ra, dec = np.asarray(ra_deg, np.float64), np.asarray(dec_deg, np.float64)
         return self.holds(ra, dec, healpix.nested_index(ra, dec), margin_deg)
 
-    def holds(self, ra: Floats, dec: Floats, sky_index: Integers, margin_deg: float = 0.0) -> Mask:
+    def holds(self, ra: np.ndarray, dec: np.ndarray, sky_index: Integers, margin_deg: float = 0.0) -> Mask:
         """`contains`, for positions whose order-29 cells are known."""
         inside = np.asarray(ranges.holds(self.index_ranges(margin_deg), sky_index))
         rows = inside.copy()

@@ -114,7 +114,7 @@ def measurements(sources: pa.Table, band: Band, dereddened: bool = False) -> Mea
     zero_or_nan = np.array([np.nan, 0], np.float32).take(is_undetected)
     _fill_gaps(flux, error, zero_or_nan, noise + zero_or_nan)
     state = is_undetected * np.int8(State.NOT_DETECTED) + np.isnan(flux) * np.int8(State.NOT_OBSERVED)
-    return Measurements(flux, error, state)
+    return Measurements(flux, error, np.asarray(state, np.int8))
 
 
 @kernel()
