@@ -17,6 +17,7 @@ from vo_qsel.models.estimators import NetworkClassifier
 from vo_qsel.models.interface import Flag
 from vo_qsel.models.registry import load_model, stored_names, stored_path
 from vo_qsel.models.trained.labels import read_labelled
+from vo_qsel.models.trained.methods import make_estimator
 
 
 @pytest.fixture
@@ -271,3 +272,15 @@ def test_a_likely_quasar_unlike_any_in_training_is_flagged_also_after_saving(met
     result = vo_qsel.classify(rows(np.zeros(2), np.array([0.15, 1.2])), tmp_path / "m.qsel")
     assert (result["p_qso"] > 0.5).all()
     assert result["qsel_flags"].tolist() == [None, "outside_training"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("[0.9, 0.1]", [0.9, 0.1]), ('{"A": 1}', {"A": 1}), (".5", 0.5), ("1e-3", 0.001), ("7", 7),
+        ("False", False), ("None", None), ("Balanced", "Balanced"), ("v1.2", "v1.2"),
+    ],
+)  # fmt: skip
+def test_a_typed_setting_is_read_as_json_where_it_can_be(typed, value):
+    read = make_estimator(RandomForestClassifier(), {"class_weight": typed}, 0).class_weight
+    assert (read, type(read)) == (value, type(value))

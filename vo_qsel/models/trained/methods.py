@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
@@ -13,6 +14,8 @@ from vo_qsel.errors import InputError, ModelError, NotFoundError
 from vo_qsel.models import estimators
 
 ENTRY_POINT_GROUP = "vo_qsel.methods"
+_CONSTANTS = {"true": "true", "false": "false", "none": "null", "null": "null"}
+"""In JSON's spelling, for settings typed in any case."""
 
 _BUILT_IN: dict[str, partial[Any]] = {
     "knn": partial(estimators.KdTreeClassifier),
@@ -93,7 +96,7 @@ def _apply_settings(estimator: Any, settings: Mapping[str, Any]) -> None:
 
 
 def _parse_setting(text: str) -> Any:
-    try:
-        return float(text) if "." in text else json.loads({"none": "null"}.get(text.lower(), text.lower()))
-    except ValueError:
-        return text
+    for parse in (json.loads, float):
+        with suppress(ValueError):
+            return parse(_CONSTANTS.get(text.lower(), text))
+    return text
