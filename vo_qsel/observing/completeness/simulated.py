@@ -35,7 +35,7 @@ from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.declaration import Survey, built_in, load_surveys
-from vo_qsel.surveys.photometry import State, measurements, to_magnitude
+from vo_qsel.surveys.photometry import State, measurements, searched_in_vain, to_magnitude
 
 Mask = NDArray[np.bool_]
 
@@ -73,7 +73,7 @@ def surveys_in(sample: pa.Table) -> list[Survey]:
     return [
         survey
         for survey in load_surveys().values()
-        if (_has(sample, survey) | _has_status(sample, survey, "not_detected")).any()
+        if (_has(sample, survey) | searched_in_vain(sample, survey.prefix)).any()
     ]
 
 
@@ -118,8 +118,8 @@ def simulate_like(
     for survey in surveys:
         has, is_covered = _has(sample, survey), _has(places, survey)
         is_searched = np.zeros(n_quasars, bool)
-        if _has_status(sample, survey, "not_detected").any():
-            is_covered = is_searched = is_covered | _has_status(places, survey, "not_detected")
+        if searched_in_vain(sample, survey.prefix).any():
+            is_covered = is_searched = is_covered | searched_in_vain(places, survey.prefix)
         elif not optical_bands(survey):
             # A table's blank may mean too faint or not covered. Its brightest sources tell the two apart best.
             is_covered = has[rng.choice(bright, n_quasars)]
@@ -231,9 +231,3 @@ def _has(sources: pa.Table, survey: Survey) -> Mask:
     return np.logical_or.reduce(
         [np.zeros(len(sources), bool), *(_is_valid(sources, name) for name in survey.detection_columns)]
     )
-
-
-def _has_status(sources: pa.Table, survey: Survey, status: str) -> Mask:
-    if (name := f"{survey.prefix}_status") not in sources.schema.names:
-        return np.zeros(len(sources), bool)
-    return pc.equal(sources[name].cast(pa.string()), status).fill_null(False).to_numpy()
