@@ -17,6 +17,7 @@ from vo_qsel.io.reading import read_table
 from vo_qsel.io.writing import write_table
 from vo_qsel.matching import one_to_one
 from vo_qsel.matching.request import FIND_MODES
+from vo_qsel.sky.sphere import offset
 from vo_qsel.surveys.columns.positions import optional_positions
 
 LEFT = pa.table({"id": [1, 2, 3], "ra": [10, None, 20.0], "dec": [5, 5, 5.0], "u": [1, 2, 3]})
@@ -174,7 +175,25 @@ def test_probabilities_prior_and_false_match_rate_are_right_on_a_simulated_field
     # Shifts show the rows that had no counterpart to find, not those that took the wrong one of two.
     by_chance = ~is_true if find == "all" else table["object_1"].to_numpy() < 100_000
     assert float(facts["false_match_rate"]) == pytest.approx(by_chance.mean(), rel=0.1)
-    assert "better_systematic_arcsec" not in facts
+    assert (facts["systematic_arcsec"], "better_systematic_arcsec" in facts) == ("0.02", False)
+
+
+def test_what_the_stated_errors_leave_out_is_fitted_unless_it_is_given():
+    left, right = field(6000, 20_000, 4200, 0.5, (0.1, 0.1))
+    moved = offset(
+        left["ra"].to_numpy(), left["dec"].to_numpy(), *np.random.default_rng(1).normal(0, 0.3, (2, 6000))
+    )
+    left = left.drop_columns(["ra", "dec"]).append_column("ra", [moved[0]]).append_column("dec", [moved[1]])
+    fitted, fixed = (
+        facts_of(crossmatch(left, right, radius_arcsec=3, probabilities=True, systematic_arcsec=systematic))
+        for systematic in (None, 0.02)
+    )
+    assert float(fitted["systematic_arcsec"]) == pytest.approx(0.3, abs=0.03)
+    assert float(fitted["counterpart_fraction"]) == pytest.approx(0.7, abs=0.03)
+    assert (fixed["systematic_arcsec"], fixed["better_systematic_arcsec"]) == (
+        "0.02",
+        fitted["systematic_arcsec"],
+    )
 
 
 def test_the_prior_is_of_the_overlap_and_errors_that_no_table_states_are_measured():
@@ -194,8 +213,8 @@ def test_probabilities_agree_with_macauff_near_the_pole(shared_data, tmp_path):
     likely = table.filter(table["p_match"].to_numpy() > 0.5)
     accepted = macauff_pairs(shared_data)
     assert len(as_set(likely["source_id"], likely["cntr"]) & accepted) >= 0.97 * len(accepted)
-    assert len(likely) <= 9000
-    assert "--systematic 0.1" in result.output
+    assert len(likely) <= 11_000
+    assert "adds 0.1" in result.output
 
 
 @pytest.mark.parametrize(

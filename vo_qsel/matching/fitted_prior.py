@@ -1,7 +1,7 @@
 """Match probabilities for two whole tables, with a prior fitted to the tables themselves."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from vo_qsel.sky.pairs import Neighbours, distinct_rows
 from vo_qsel.sky.sphere import Floats, Integers, Mask
 
 FLOOR_ARCSEC = 0.02
-"""Added to stated errors unless another systematic error is given: few frames agree better."""
+"""Added to stated errors unless the offsets clearly call for more: few frames agree better."""
 
 _LEAST_PAIRS_TO_FIT = 50
 _FITTED_PAIRS = 10_000
@@ -68,7 +68,7 @@ class _PairedTable:
 
 
 def associate(left: Astrometry, right: Astrometry, met: EpochPairs, matching: Matching) -> Association:
-    """Weigh every pair. Unless given, the fraction is fitted, and so is the error if a table states none.
+    """Weigh every pair. Unless given, the fraction is fitted, and so is the error that is added to each pair.
 
     With ``best1`` each left row is judged alone and ``fraction`` is of the left rows; ``best2`` is the
     reverse. Otherwise rows compete for counterparts, and ``fraction`` is of the table that has fewer rows
@@ -85,13 +85,12 @@ def associate(left: Astrometry, right: Astrometry, met: EpochPairs, matching: Ma
     own, other, inside = min(overlaps, key=lambda view: (view[2].sum(), view[0].sky_indices.sum()))
     density = other.density(slice(None))
     sample = _Sample(fit, own, density, inside, radius_arcsec)
-    likeliest = sample.best_systematic()
     if matching.systematic_arcsec is not None:
         systematic = matching.systematic_arcsec
     elif (left.has_errors and right.has_errors) or not len(own.rows):
-        systematic = FLOOR_ARCSEC
-    elif likeliest is not None:
-        systematic = likeliest
+        systematic = max(sample.clearly_better_than(FLOOR_ARCSEC) or 0, FLOOR_ARCSEC)
+    elif sample.best_systematic is not None:
+        systematic = sample.best_systematic
     else:
         lacking = [
             Option(f"error{n}_arcsec") for n, table in enumerate((left, right), 1) if not table.has_errors
@@ -104,10 +103,7 @@ def associate(left: Astrometry, right: Astrometry, met: EpochPairs, matching: Ma
             Option("columns1", {"pos_err": "NAME"}),
             ".",
         )
-    log_likelihood, likeliest_fraction = sample.best_fraction(systematic)
-    fraction = matching.fraction or likeliest_fraction
-    if likeliest is not None and sample.best_fraction(likeliest)[0] < log_likelihood + _CLEARLY_BETTER:
-        likeliest = None
+    fraction = matching.fraction or sample.best_fraction(systematic)[1]
     if len(views) == 1:
         odds = likelihood.odds_alone(fit, density, fraction, radius_arcsec, systematic)
         p = likelihood.probabilities_alone(own.rows, odds)
@@ -121,7 +117,8 @@ def associate(left: Astrometry, right: Astrometry, met: EpochPairs, matching: Ma
     # Single precision hides the order of summation. Hopeless pairs, whose p may be 0, rank by their fit.
     p = p.astype(np.float32).astype(np.float64)
     cost = np.where(p > 1e-6, -p, np.logaddexp(0, -fit.log_density(systematic)))
-    return Association(p, cost, FittedPrior(fraction, systematic, likeliest), own is one, inside)
+    prior = FittedPrior(fraction, systematic, sample.clearly_better_than(systematic))
+    return Association(p, cost, prior, own is one, inside)
 
 
 class _Sample:
@@ -157,6 +154,14 @@ class _Sample:
         log_likelihood = np.log1p(low * gain).sum() + self.n_unpaired * math.log1p(-low * share)
         return log_likelihood, _to_3_figures(low) if low < 0.9 else 1 - _to_3_figures(1 - low)
 
+    def clearly_better_than(self, systematic_arcsec: float) -> float | None:
+        """The best systematic error, if the offsets rule this one out."""
+        if (best := self.best_systematic) is None:
+            return None
+        gain = self.best_fraction(best)[0] - self.best_fraction(systematic_arcsec)[0]
+        return best if gain >= _CLEARLY_BETTER else None
+
+    @cached_property
     def best_systematic(self) -> float | None:
         """None if the pairs are too few to tell."""
         if self.n_paired < _LEAST_PAIRS_TO_FIT or self.radius_arcsec == 0:

@@ -44,7 +44,7 @@ class Matching:
     )
     error2_arcsec: float | None = option(None, "The same for FILE2.", "ARCSEC")
     systematic_arcsec: float | None = option(
-        None, "An error added to every pair.  [default: 0.02, or fitted if a table has no errors]", "ARCSEC"
+        None, "An error added to every pair.  [default: fitted, or 0.02 if the stated errors fit]", "ARCSEC"
     )
     fraction: float | None = option(
         None, "The prior share of rows that have a counterpart.  [default: fitted]", "F"
