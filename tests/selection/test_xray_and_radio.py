@@ -271,3 +271,15 @@ def test_radio_errors_that_may_be_degrees_are_a_question(store, sdss):
 def test_bad_options_are_refused(command, sdss, tmp_path, options, words):
     saved(tmp_path, "x.csv", vague([0.0], [0.0], 3))
     assert words in command(f"select {options} --offline --catalog sdss={sdss['sdss']}", 1)
+
+
+def test_an_unlikely_counterpart_is_flagged_and_no_candidate(store, sdss, truth):
+    rows = simulated_list(truth, 400, blank_share=0.7, errors_arcsec=(4, 8))
+    run = selected(store, sdss, None, "x", rows, without_surveys=["2mass"])
+    sources = run.sources()
+    is_unlikely = floats(sources, "sdss_p_match") < 0.5
+    flags = sources["qsel_flags"].fill_null("").to_pylist()
+    assert ["unlikely_counterpart" in each for each in flags] == is_unlikely.tolist()
+    assert vo_qsel.candidates("x", min_p=0)["sdss_p_match"].min() >= 0.5
+    assert vo_qsel.candidates("x", min_p=0, keep_flagged=True)["sdss_p_match"].min() < 0.5
+    assert "rows are flagged" not in " ".join(run.summary.notes)

@@ -16,6 +16,7 @@ class Flag(enum.IntFlag):
     MISSING_INPUT = enum.auto()
     BAD_PHOTOMETRY = enum.auto()
     OUTSIDE_TRAINING = enum.auto()
+    UNLIKELY_COUNTERPART = enum.auto()
 
 
 class Scores(NamedTuple):

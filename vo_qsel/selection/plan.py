@@ -65,6 +65,8 @@ class PrimaryRows(NamedTuple):
     """The primary survey's sources around rows that have yet to be settled."""
     matches: pa.Table | None = None
     """How each row was settled. The model never sees this."""
+    flags: np.ndarray | int = 0
+    """Any `Flag` that a row earned in being settled."""
 
 
 Scorer = Callable[[pa.Table, Model], pa.Table]
@@ -166,7 +168,7 @@ class Plan:
         for name in self.model.own_columns:
             assert rows.own is not None
             with_own = with_own.append_column(name, rows.own[self.primary.columns_taken[name]])
-        scored = score_sources(with_own, self.model, self.recipe.cuts, self.recipe.z_range)
+        scored = score_sources(with_own, self.model, self.recipe.cuts, self.recipe.z_range, rows.flags)
         for each, found in zip(self.lists, nearby[len(self.counterparts) :], strict=True):
             sources = side_by_side(
                 sources, attach_entries(rows.sources, self.primary.astrometry, each.survey, found)

@@ -116,8 +116,9 @@ def cuts_in_words(counts: Counts, cuts: Cuts) -> dict[str, int]:
 
 def fault_notes(counts: Counts) -> Iterator[str]:
     """What holds for most rows is more likely a fault of the table than of its sources."""
-    if 2 * counts.flagged > counts.sources:
-        commonest = max((str(flag.name).lower() for flag in Flag), key=counts.by_flag.__getitem__)
+    commonest = max((str(flag.name).lower() for flag in Flag), key=counts.by_flag.__getitem__)
+    # A list whose counterparts are mostly too faint for the survey has no fault.
+    if 2 * counts.flagged > counts.sources and commonest != "unlikely_counterpart":
         yield (
             f"{counts.flagged:,} of {counts.sources:,} rows are flagged, most often as {commonest}. "
             "Unless the catalogue holds that many faint, spurious or disowned detections, check which "

@@ -17,7 +17,11 @@ _FLAG_WORDS = pa.array(
 
 
 def score_sources(
-    sources: pa.Table, model: Model, cuts: Cuts, z_range: tuple[float, float] | None = None
+    sources: pa.Table,
+    model: Model,
+    cuts: Cuts,
+    z_range: tuple[float, float] | None = None,
+    flags: np.ndarray | int = 0,
 ) -> pa.Table:
     """A row for each source, from its own values alone."""
     ebv = declared_table({"ebv": reddening(sources)})
@@ -26,9 +30,10 @@ def score_sources(
     extended = extendedness(sources)
     magnitudes = dict(zip(BANDS, optical(sources).mag.T, strict=True))
     magnitudes["i"] = yardstick(sources, magnitudes["i"])
+    magnitudes["z"] = z_or_redder(sources, magnitudes["z"])
     described = declared_table(
         {
-            "qsel_flags": _FLAG_WORDS.take(scores.flags | _position_flags(sources)),
+            "qsel_flags": _FLAG_WORDS.take(scores.flags | flags | _position_flags(sources)),
             "is_extended": pa.array(extended == 1, mask=np.isnan(extended)),
             **{f"{band}0": values for band, values in magnitudes.items()},
         }

@@ -20,7 +20,7 @@ from vo_qsel.matching.weighing import Candidates, CounterpartPrior, Evidence, Ra
 from vo_qsel.matching.xmatch.joining import secondary
 from vo_qsel.models.default.model import SkyModel
 from vo_qsel.models.default.prior import GALAXY, QSO, STAR
-from vo_qsel.models.interface import Model
+from vo_qsel.models.interface import Flag, Model
 from vo_qsel.options import Option
 from vo_qsel.progress import Progress
 from vo_qsel.selection.candidates.counts import Counts, in_steps, of_steps
@@ -182,7 +182,8 @@ class OpticalCounterparts(PrimarySource):
             likely_chi_squared_steps=in_steps(squared_sigmas),
         )
         moved = side_by_side(declared_table(position), sources, attached.payload)
-        return PrimaryRows(moved, rows.counts + counts, sky_index, rows.own, matches=matches)
+        flags = (is_matched & ~is_likely) * np.uint8(Flag.UNLIKELY_COUNTERPART)
+        return PrimaryRows(moved, rows.counts + counts, sky_index, rows.own, matches=matches, flags=flags)
 
     def _runners_up(
         self, candidates: Candidates, ranking: Ranking, nearby: pa.Table, scored: pa.Table
@@ -238,9 +239,10 @@ class OpticalCounterparts(PrimarySource):
             f"({'as given' if recipe.counterpart_i else fitted}). {Option('counterpart_shares')} and "
             f"{Option('counterpart_i')} set it."
         )
+        wrong_share = 1 - of_steps(counts.likely_p_match_steps) / n_likely if n_likely else 0
         yield (
-            f"ra, dec and the scores are those of each row's best counterpart, however unlikely. Of the likely ones, "
-            f"expect about {1 - of_steps(counts.likely_p_match_steps) / n_likely if n_likely else 0:.1%} to be wrong."
+            "ra, dec and the scores are those of each row's best counterpart, which is flagged if it is unlikely. "
+            f"Of the likely ones, expect about {wrong_share:.1%} to be wrong."
         )
         # Likely matches favour small offsets, so right errors give a little under 1.
         scatter = np.sqrt(of_steps(counts.likely_chi_squared_steps) / max(2 * n_likely, 1))
