@@ -30,6 +30,7 @@ from vo_qsel.selection.primary import users_table
 from vo_qsel.selection.primary.name_collisions import arrange
 from vo_qsel.selection.recipe import recipe_as_dict
 from vo_qsel.selection.request import SelectionRequest
+from vo_qsel.selection.survey_choice import with_usual_limit
 from vo_qsel.sky.sorted.blocks import sort_by_keys
 from vo_qsel.sky.sorted.external_sort import Spool, TileResult, job_name
 from vo_qsel.store.store import Store
@@ -52,7 +53,7 @@ class Classification:
         reading = users_table.read_for_model(table, model, request.columns, request.survey)
         users_table.check_magnitudes(table, reading, model)
         self._primary = primary = users_table.TableInOrder(table, reading)
-        self._plan = Plan(request, model, primary)
+        self._plan = Plan(with_usual_limit(request, model, primary.brought), model, primary)
         self._table, self._scheduler, self._added_only = table, request.scheduler, added_only
         self.by_survey = [*reading.by_survey, *unscored_surveys(model, reading.surveys)]
         self.counts = Counts()

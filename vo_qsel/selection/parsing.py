@@ -13,7 +13,7 @@ from vo_qsel.options import Option
 from vo_qsel.selection.candidates.cuts import cuts_from
 from vo_qsel.selection.request import DEFAULT_PRIMARY, SELECT_OPTIONS, Area, SelectionRequest
 from vo_qsel.selection.rerun import PreviousRun
-from vo_qsel.selection.survey_choice import primary_named
+from vo_qsel.selection.survey_choice import primary_named, usual_max_i
 from vo_qsel.sky.regions import AllSky, Box, Cone, Moc, Region
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.columns import units
@@ -106,8 +106,9 @@ def _with_options(base: SelectionRequest, region: Region | None, given: dict[str
     if "primary" in given:
         given["primary"] = primary_named(survey_name(given["primary"])).name
     if "max_i" not in given:
-        usual = base.cuts.max_i if "recipe" in given else primary_named(given.get("primary")).max_i
+        usual = base.cuts.max_i if "recipe" in given else usual_max_i(primary_named(given.get("primary")))
         given["max_i"] = min(usual, given.get("fetch_max_i", base.fetch_max_i or usual))
+        given["has_usual_max_i"] = not given.keys() & {"recipe", "fetch_max_i"}
     cuts = cuts_from(base.cuts, **{name: given.pop(name, None) for name in vars(base.cuts)})
     return replace(base, cuts=cuts, **given)
 

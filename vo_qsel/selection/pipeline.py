@@ -36,6 +36,7 @@ from vo_qsel.selection.survey_choice import (
     primary_named,
     surveys_for_region,
     surveys_for_table,
+    with_usual_limit,
 )
 from vo_qsel.sky.sorted.external_sort import job_name
 from vo_qsel.sky.tiles import Tile
@@ -123,7 +124,7 @@ def _carry_out(
 
 @contextmanager
 def _make_plan(
-    recipe: Recipe, store: Store, table: pa.Table | None, model: Model | None, progress: Progress
+    recipe: SelectionRequest, store: Store, table: pa.Table | None, model: Model | None, progress: Progress
 ) -> Iterator[Plan]:
     if (recipe.region is None) == (table is None and recipe.table is None):
         raise InputError("Give one thing to search: a cone, a box, a MOC or a table.")
@@ -151,14 +152,19 @@ def _make_plan(
         yield _plan_for(recipe, model, *_open_table(recipe, model, rows, scratch, progress))
 
 
-def _plan_for(recipe: Recipe, model: Model, primary: PrimarySource, others: Sequence[OpenSurvey]) -> Plan:
-    searched = {primary_named(recipe.primary).name, *(other.survey.name for other in others)}
+def _plan_for(
+    recipe: SelectionRequest, model: Model, primary: PrimarySource, others: Sequence[OpenSurvey]
+) -> Plan:
+    primary_name = primary_named(recipe.primary).name
+    searched = {primary_name, *(other.survey.name for other in others)}
     unsearched = [
         survey for name, survey in load_surveys().items() if name not in searched and survey.always_has_status
     ]
     is_simulated = primary.is_simulated or any(each.catalog.simulated for each in (*primary.surveys, *others))
     counterparts = [each for each in others if not each.survey.known]
     lists = [each for each in others if each.survey.known]
+    listing = [each.survey for each in (*primary.surveys, *others) if each.survey.name == primary_name]
+    recipe = with_usual_limit(recipe, model, [*primary.brought, *listing])
     return Plan(recipe, model, primary, counterparts, unsearched, is_simulated, lists)
 
 

@@ -40,7 +40,7 @@ class Cuts:
 
     min_p: float = option(0.5, "Least p_qso.", "P", for_classify=True)
     max_i: float = option(
-        21.0, "Faintest dereddened i. Another primary has its own default.", "MAG", for_classify=True
+        21.0, "Faintest dereddened i. A survey other than SDSS has its own default.", "MAG", for_classify=True
     )
     keep_extended: bool = option(False, "Let extended sources be candidates.", for_classify=True)
     keep_flagged: bool = option(False, "Let flagged sources be candidates.", for_classify=True)
@@ -165,6 +165,8 @@ class SelectionRequest(Recipe):
     )
     object_name: str = ""
     """The name that gave the cone its centre, for the summary. A recipe keeps only the position."""
+    has_usual_max_i: bool = False
+    """No limit was given, so the surveys that a table turns out to hold may set another."""
 
 
 CUT_OPTIONS = declared_options(Cuts)

@@ -1,19 +1,23 @@
 """Which surveys a recipe uses, and opening each."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from vo_qsel.errors import InputError
 from vo_qsel.matching.counterparts import OpenSurvey, open_survey
 from vo_qsel.models.interface import Model
 from vo_qsel.options import Option
 from vo_qsel.progress import Progress
-from vo_qsel.selection.request import DEFAULT_PRIMARY, Recipe
+from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts, Recipe, SelectionRequest
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.catalogs import is_service
 from vo_qsel.surveys.declaration import ASTROMETRIC_ROLES, Survey, load_lists, load_surveys, survey_named
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
 
 _ALWAYS = ("2mass",)
+_I_UM = 0.75
+_FAINTEST_USUAL_I = 23.0
+"""The sky model knows little of fainter sources."""
 
 
 def optical_bands(survey: Survey) -> list[Band]:
@@ -40,6 +44,23 @@ def primary_named(name: str | None) -> Survey:
             f"{survey.label} is no survey of the sky, so it cannot be the primary. Choose from {names}."
         )
     return survey
+
+
+def usual_max_i(survey: Survey) -> float:
+    """As declared, or else the magnitude at which its band nearest to i has 20 sigma, from 21 to 23."""
+    if survey.max_i is not None:
+        return survey.max_i
+    bands = sorted(optical_bands(survey), key=lambda band: abs(band.wavelength_um - _I_UM))
+    depth_ab = next((band.depth_ab for band in bands if band.depth_ab), 0.0)
+    return min(max(round(depth_ab - 1.5, 1), Cuts.max_i), _FAINTEST_USUAL_I)
+
+
+def with_usual_limit(request: SelectionRequest, model: Model, surveys: Iterable[Survey]) -> SelectionRequest:
+    """Unless a limit in i was given, it is that of the deepest of the surveys whose rows are scored."""
+    limits = [usual_max_i(survey) for survey in surveys if optical_bands(survey)]
+    if request.has_usual_max_i and limits and not model.needs_sdss:
+        return replace(request, cuts=replace(request.cuts, max_i=max(limits)))
+    return request
 
 
 def _names(typed: Iterable[str]) -> set[str]:

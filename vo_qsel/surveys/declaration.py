@@ -116,8 +116,8 @@ class Survey:
     """The share of SDSS sources expected to have a counterpart."""
     pairings: Annotated[dict[str, Pairing], Field(alias="beside")] = field(default_factory=dict)
     """By the name of the primary."""
-    max_i: float = 21.0
-    """The faintest dereddened i of a candidate by default, when it is the primary."""
+    max_i: float | None = None
+    """The faintest dereddened i of a candidate by default. If it is not stated, it follows from the depth."""
     carries: tuple[str, ...] = ()
     """Surveys whose own columns its rows have."""
     replaces: tuple[str, ...] = ()
