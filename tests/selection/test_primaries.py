@@ -327,6 +327,31 @@ def test_a_later_cut_beyond_the_fetch_cuts_is_refused(archives, command, client,
     assert "every row of a table is kept" in command(f"select --table {table} --fetch-max-i 21", 1)
 
 
+def test_a_query_beyond_the_fetch_cuts_is_refused(archives, command, client):
+    def answer(condition, run="cut"):
+        query = f"SELECT COUNT(*) FROM runs.{run} AS s {condition}"
+        return client.post("/tap/sync", data={"LANG": "ADQL", "FORMAT": "csv", "QUERY": query}).text
+
+    command(f"select {FIELD} --fetch-max-i 20.1 --fetch-point-sources --name cut")
+    command(f"select {FIELD} --name whole")
+    too_faint = ("i0 < 21", "21.5 >= s.i0", "i0 BETWEEN 19 AND 20.2", "i0 > 20.1", "p_qso > 0.9 OR i0 < 21")
+    for condition in too_faint:
+        assert "only down to i = 20.1" in answer(f"WHERE {condition}"), condition
+    assert "only down to i = 20.1" in answer("JOIN runs.whole AS w ON s.row_id = w.row_id AND s.i0 < 21")
+    for condition in ("is_extended = 1", "is_extended <> 0", "is_extended = 'true'", "is_extended"):
+        assert "point sources only" in answer(f"WHERE {condition}"), condition
+    for condition in (
+        "i0 < 20.1",
+        "i0 > 15",
+        "i0 BETWEEN 15 AND 20",
+        "is_extended = 0",
+        "NOT is_extended = 1",
+    ):
+        assert answer(f"WHERE {condition}").split()[-1] == "40", condition
+    assert answer("JOIN runs.whole AS w ON s.row_id = w.row_id AND w.i0 < 21").split()[-1] == "40"
+    assert answer("WHERE i0 < 23 OR is_extended = 1", "whole").split()[-1] == "40"
+
+
 def test_a_long_fetch_is_announced_before_any_row_is_asked_for(archives, monkeypatch):
     archives.load("gaia", made_up("gaia", *scattered(150, 2, 2.5, 20_000)))
 

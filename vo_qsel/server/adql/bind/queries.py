@@ -17,6 +17,7 @@ from vo_qsel.server.adql.bind.bound import (
 )
 from vo_qsel.server.adql.bind.comparing import sort_key
 from vo_qsel.server.adql.bind.expressions import Scope, bind_condition, bind_value, columns_named
+from vo_qsel.server.adql.bind.fetched import check_within_fetch_cuts
 from vo_qsel.server.adql.bind.from_clause import Tables, without_aggregates
 from vo_qsel.server.adql.catalogue import Catalogue
 from vo_qsel.server.adql.limits import MAX_SELECTED_COLUMNS
@@ -120,6 +121,7 @@ class _QueryBinder:
         scope = outer.inner(relation)
         scope.aliases = _new_names(items)
         where = where and without_aggregates(bind_condition(where, scope), "WHERE", where.at)
+        check_within_fetch_cuts(relation, where)
         keys, grouped_items = _group_keys(group_by or [], items, scope)
         # As a key, CONTAINS(...) or DISTANCE(...) must stay whole: a comparison would take it apart.
         scope.group_keys = {
