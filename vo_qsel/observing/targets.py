@@ -25,9 +25,16 @@ from vo_qsel.observing.request import Goal, TargetRequest
 from vo_qsel.observing.visibility import Night, evening_from
 from vo_qsel.options import Option
 from vo_qsel.parallel import on_all_cores
-from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, cut_again, cuts_of, i_or_nearest, ranked_sources
+from vo_qsel.selection.candidates.cuts import (
+    CUT_COLUMNS,
+    cut_again,
+    cuts_of,
+    limited_magnitude,
+    ranked_sources,
+)
 from vo_qsel.selection.candidates.known import KNOWN_COLUMNS, SPECTRUM_COLUMNS, with_known
 from vo_qsel.selection.notes import caveats
+from vo_qsel.selection.request import has_dropouts
 from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.declaration import load_lists, load_surveys
@@ -106,6 +113,12 @@ def choose_targets(store: Store, run: Run, goal: TargetRequest) -> TargetList:
     ]
     if unasked and not goal.include_known:
         notes.append(f"The run was made without {', '.join(unasked)}, so some targets may be known already.")
+    lacks_dropouts = run.summary.recipe.get("fetch_max_i") and not cuts_of(run).keep_dropouts
+    if lacks_dropouts and has_dropouts(goal.z_range):
+        notes.append(
+            "The run was fetched with a limit in i, so it lacks most quasars past z = 5.7. For those, select again "
+            f"with {Option('recipe', run.name)} and this {Option('z_range')}."
+        )
     if goal.control:
         notes.append(f"{len(control):,} more, drawn at random from below the cut, are marked is_control.")
     ra, dec = ra_dec(rows)
@@ -130,11 +143,12 @@ def _eligible_sources(
     store: Store, run: Run, goal: Goal, night: Night | None, excluded: NDArray[np.int64]
 ) -> tuple[pa.Table, list[LeftOut]]:
     """The sources that pass the run's cuts at any ``p_qso`` and are worth observing, best first."""
-    cuts = cut_again(run, min_p=0.0, max_i=goal.i_range[1] if goal.i_range else None)
+    max_i = goal.i_range[1] if goal.i_range else None
+    cuts = cut_again(run, min_p=0.0, max_i=max_i, keep_dropouts=has_dropouts(goal.z_range) or None)
     known = run.table.columns_among([*KNOWN_COLUMNS, *SPECTRUM_COLUMNS])
     pool = ranked_sources(run, cuts, ["row_id", "ra", "dec", *CUT_COLUMNS, *known])
     if goal.i_range:
-        pool = pool.filter(~(i_or_nearest(pool) < goal.i_range[0]))
+        pool = pool.filter(~(limited_magnitude(cuts, pool) < goal.i_range[0]))
     ra, dec = ra_dec(pool)
     objects = object_labels(ra, dec)
     exclusions: list[tuple[NDArray[np.bool_], str, Option | None]] = [

@@ -71,12 +71,13 @@ def _scores(run: Run, sample: pa.Table) -> Iterator[str]:
     else:
         yield f"Each source was scored with {model}, whose probabilities hold for the class mix of its training rows."
     has_shapes = sample["is_extended"].null_count < len(sample)
+    limit = cuts.limit_in_words.replace("=", "of")
     dropped = ["flagged as unreliable"] * (not cuts.keep_flagged)
     dropped += ["known to be extended"] * (has_shapes and not cuts.keep_extended)
     yield (
         f"We kept {number_of(summary.n_candidates, 'source')} with a probability of at least {cuts.min_p:g}, "
         "leaving out those "
-        f"{_joined([f'fainter than a dereddened i of {cuts.max_i:g}', *dropped], 'or')}."
+        f"{_joined([f'fainter than a dereddened {limit}', *dropped], 'or')}."
     )
     if holds_on_sky and summary.n_candidates:
         yield f"The probabilities sum to {summary.expected_quasars:,.1f} quasars."

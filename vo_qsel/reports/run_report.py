@@ -82,7 +82,8 @@ def _counts(run: Run) -> Iterator[Block]:
         yield SIMULATED
     yield f"Searched: {summary.target}. Stored on {run.created} UTC."
     lacks_i = bool(np.isnan(i_or_nearest(run.candidates(CUT_COLUMNS))).any())
-    conditions = [f"{'no optical magnitude or ' * lacks_i}a dereddened i below {cuts.max_i:g}"]
+    bands = "i (z or y for dropouts)" if cuts.keep_dropouts else "i"
+    conditions = [f"{'no optical magnitude or ' * lacks_i}a dereddened {bands} below {cuts.max_i:g}"]
     conditions += [] if cuts.keep_flagged else ["no flag"]
     conditions += [] if cuts.keep_extended else ["no sign of being extended"]
     yield (

@@ -11,7 +11,7 @@ from vo_qsel.io.arrow.arrays import floats
 from vo_qsel.observing.completeness.function import Z_EDGES, Z_RANGES, SelectionFunction
 from vo_qsel.reports.page import Block, Heading, Plot, Table
 from vo_qsel.selection.candidates.checks import Checks, disagreement
-from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, i_or_nearest, passes_cuts
+from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, limited_magnitude, passes_cuts
 from vo_qsel.store.records import Run
 
 _EVERYTHING = np.array([0, np.inf])
@@ -58,7 +58,7 @@ def _known_against(function: SelectionFunction) -> Iterator[str]:
     known = pa.Table.from_batches(
         [batch.filter(pc.equal(batch["known_class"], "QSO")) for batch in reader], reader.schema
     )
-    chances = function.at(floats(known, "known_z"), i_or_nearest(known))
+    chances = function.at(floats(known, "known_z"), limited_magnitude(function.cuts, known))
     has_cell = ~np.isnan(chances)
     n_known, n_kept = int(has_cell.sum()), int(passes_cuts(function.cuts, known)[has_cell].sum())
     if n_known:

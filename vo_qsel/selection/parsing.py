@@ -11,7 +11,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.models.registry import is_model_name
 from vo_qsel.options import Option
 from vo_qsel.selection.candidates.cuts import cuts_from
-from vo_qsel.selection.request import DEFAULT_PRIMARY, SELECT_OPTIONS, Area, SelectionRequest
+from vo_qsel.selection.request import DEFAULT_PRIMARY, SELECT_OPTIONS, Area, SelectionRequest, has_dropouts
 from vo_qsel.selection.rerun import PreviousRun
 from vo_qsel.selection.survey_choice import primary_named, usual_max_i
 from vo_qsel.sky.regions import AllSky, Box, Cone, Moc, Region
@@ -109,6 +109,8 @@ def _with_options(base: SelectionRequest, region: Region | None, given: dict[str
         usual = base.cuts.max_i if "recipe" in given else usual_max_i(primary_named(given.get("primary")))
         given["max_i"] = min(usual, given.get("fetch_max_i", base.fetch_max_i or usual))
         given["has_usual_max_i"] = not given.keys() & {"recipe", "fetch_max_i"}
+    if "z_range" in given:
+        given["keep_dropouts"] = has_dropouts(given["z_range"])
     cuts = cuts_from(base.cuts, **{name: given.pop(name, None) for name in vars(base.cuts)})
     return replace(base, cuts=cuts, **given)
 

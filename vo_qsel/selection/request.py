@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from vo_qsel.sky.regions import Region
 
 DEFAULT_PRIMARY = "sdss"
+DROPOUT_Z = 5.0
+"""Past this redshift, hydrogen takes more and more of a quasar's light in i."""
+DROPOUT_COLOUR = 0.5
+"""A dropout is fainter in i than in z or y by over this many magnitudes. Few nearer quasars are."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,18 @@ class Cuts:
     )
     keep_extended: bool = option(False, "Let extended sources be candidates.", for_classify=True)
     keep_flagged: bool = option(False, "Let flagged sources be candidates.", for_classify=True)
+    keep_dropouts: bool = False
+    """A dropout meets ``max_i`` in z or y instead. A range of redshift that reaches past `DROPOUT_Z` sets this."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_p <= 1:
             raise InputError(f"The least p_qso is {self.min_p:g}, but a probability lies between 0 and 1.")
         if not math.isfinite(self.max_i):
             raise InputError(f"The faintest i is {self.max_i}. Give a magnitude, such as 21.")
+
+    @property
+    def limit_in_words(self) -> str:
+        return f"i = {self.max_i:g}" + " (z or y for dropouts)" * self.keep_dropouts
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,10 @@ class Recipe:
     )
     cuts: Cuts = Cuts()
     z_range: tuple[float, float] | None = option(
-        None, "Add p_qso_in_z_range, for these redshifts.", "LOW HIGH", for_classify=True
+        None,
+        "Add p_qso_in_z_range, for these redshifts. Past 5, sources that drop out of i are limited in z or y.",
+        "LOW HIGH",
+        for_classify=True,
     )
     columns: Mapping[str, str] = option(
         {},
@@ -191,6 +204,10 @@ def check_fetched(cuts: Cuts, fetch_max_i: float | None, fetch_point_sources: bo
             Option("fetch_point_sources"),
             ".",
         )
+
+
+def has_dropouts(z_range: tuple[float, float] | None) -> bool:
+    return z_range is not None and max(z_range) > DROPOUT_Z
 
 
 def check_z_range(z_range: tuple[float, float] | None) -> None:

@@ -219,9 +219,10 @@ def open_surveys(surveys: Sequence[Survey], recipe: Recipe, progress: Progress) 
         for key, name in recipe.columns.items()
         if recipe.region is not None or "." in key
     }
+    fetch_cuts = FetchCuts(recipe.fetch_max_i, recipe.fetch_point_sources, recipe.cuts.keep_dropouts)
 
     def open_one(survey: Survey) -> OpenSurvey:
-        cuts = FetchCuts(recipe.fetch_max_i, recipe.fetch_point_sources) if survey is primary else NO_CUTS
+        cuts = fetch_cuts if survey is primary else NO_CUTS
         location, paired = locations.get(survey.name), survey.beside(primary.name)
         return open_survey(paired, location, recipe.offline, overrides, recipe.region, progress, cuts)
 

@@ -70,6 +70,11 @@ class Band:
         return 0.3 < self.wavelength_um < 1.1
 
     @property
+    def is_past_i(self) -> bool:
+        """A z or y band, which shows the quasars that have dropped out of i."""
+        return self.is_optical and self.wavelength_um > 0.85
+
+    @property
     def sky_noise_nmgy(self) -> float:
         """One sigma for a faint source, in nanomaggies. NaN if no depth is declared."""
         return 10 ** (0.4 * (22.5 - (self.depth_ab or math.nan))) / 5

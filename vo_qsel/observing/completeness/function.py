@@ -29,7 +29,7 @@ from vo_qsel.observing.completeness.simulated import (
     surveys_of_every_source,
 )
 from vo_qsel.options import Option
-from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cut_again, i_or_nearest
+from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cut_again, limited_magnitude
 from vo_qsel.selection.candidates.scoring import score_sources
 from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.request import Cuts
@@ -162,7 +162,7 @@ class SelectionFunction:
         ]
         return [
             f"Run {self.run.name} keeps {self.overall:.0%} of quasars brighter "
-            f"than i = {self.cuts.max_i:g}, judged by {len(self.i0):,} {whose}.",
+            f"than {self.cuts.limit_in_words}, judged by {len(self.i0):,} {whose}.",
             *self._at_tables_magnitudes(),
             *[f"It keeps {', '.join(by_redshift)}."] * bool(by_redshift),
             *[f"Lost: {', '.join(losses)}."] * bool(losses),
@@ -196,7 +196,7 @@ def selection_function(
         scored, redshift, own_notes = judge_own(quasars, columns or {}, survey, run, sample, scorer, cuts)
         notes += [*own_notes, "The figures inherit any bias in how your quasars were found."]
         ones = np.ones(len(scored))
-        judged = _Judged(scored, redshift, i_or_nearest(scored), ones, ones > 0)
+        judged = _Judged(scored, redshift, limited_magnitude(cuts, scored), ones, ones > 0)
         return SelectionFunction(run, cuts, *_fates(judged, cuts), False, is_same, notes)
     _, _, weight, survivors = _fates(_simulated(run, sample, scorer, cuts, reddened=True), cuts)
     notes.append(
@@ -205,7 +205,7 @@ def selection_function(
         f"{np.average(survivors[_LOSSES[Cut.PROBABLE]], weights=weight):.0%}. How common those are is not known. "
         "Obscured quasars are not simulated, and few real ones constrain z > 5."
     )
-    table_i0 = None if run.summary.recipe["region"] else i_or_nearest(sample)
+    table_i0 = None if run.summary.recipe["region"] else limited_magnitude(cuts, sample)
     fates = _fates(_simulated(run, sample, scorer, cuts, reddened=False), cuts)
     return SelectionFunction(run, cuts, *fates, True, is_same, [*notes, *_unknowns(run, sample)], table_i0)
 
@@ -224,7 +224,7 @@ def _fates(judged: _Judged, cuts: Cuts) -> tuple[Floats, Floats, Floats, dict[st
     scored, redshift, i0, weight, is_listed = judged
     rows = np.flatnonzero((i0 < cuts.max_i) & (weight > 0))
     if not len(rows):
-        raise InputError(f"No quasar has an optical magnitude within the limit, i = {cuts.max_i:g}.")
+        raise InputError(f"No quasar has an optical magnitude within the limit, {cuts.limit_in_words}.")
     survivors = {
         _LOSSES[cut]: (kept & is_listed)[rows] for cut, kept in after_each_cut(cuts, scored) if cut in _LOSSES
     }
@@ -269,8 +269,8 @@ def _simulated(run: Run, sample: pa.Table, model: Model, cuts: Cuts, reddened: b
         raise InputError(
             f"{why}, so quasars cannot be simulated. Give your own with ", Option("quasars", "FILE"), "."
         )
-    # Noise and variability carry quasars across the limit both ways.
-    faintest = float(np.clip(cuts.max_i, _BRIGHTEST_I, _FAINTEST_I)) + 0.5
+    # Noise and variability carry quasars across the limit both ways. Dropouts are drawn by y + 1, not by i.
+    faintest = float(np.clip(cuts.max_i + cuts.keep_dropouts, _BRIGHTEST_I, _FAINTEST_I)) + 0.5
     drawn = simulate_like(
         sample, _N_REDDENED if reddened else _N_SIMULATED, (_BRIGHTEST_I - 1, faintest), reddened
     )
@@ -285,7 +285,7 @@ def _simulated(run: Run, sample: pa.Table, model: Model, cuts: Cuts, reddened: b
         if (floats(sample, "is_extended") == 0).all():
             is_listed &= floats(scored, "is_extended") != 1
         weight = weight * is_listed
-    measured = i_or_nearest(scored)
+    measured = limited_magnitude(cuts, scored)
     return _Judged(
         scored, drawn.redshift, np.where(np.isnan(measured), drawn.i0, measured), weight, is_listed
     )

@@ -16,7 +16,7 @@ from vo_qsel.models.default.reading import p_same_object
 from vo_qsel.models.interface import Model
 from vo_qsel.options import Option
 from vo_qsel.selection.candidates.counts import in_steps, of_steps
-from vo_qsel.selection.candidates.cuts import i_or_nearest, passes_cuts
+from vo_qsel.selection.candidates.cuts import limited_magnitude, passes_cuts
 from vo_qsel.selection.request import Cuts
 from vo_qsel.surveys.declaration import survey_named
 from vo_qsel.words import number_of
@@ -195,7 +195,8 @@ def _count_motions(sources: pa.Table, scored: pa.Table, model: Model, cuts: Cuts
 def _count_known(known: pa.Table, scored: pa.Table, model: Model, cuts: Cuts) -> Checks:
     if not known.num_columns:
         return Checks()
-    is_within, is_candidate = ~(i_or_nearest(scored) >= cuts.max_i), scored["is_candidate"].to_numpy()
+    is_within = ~(limited_magnitude(cuts, scored) >= cuts.max_i)
+    is_candidate = scored["is_candidate"].to_numpy()
     is_quasar = pc.equal(known["known_class"], "QSO").fill_null(False).to_numpy() & is_within
     p_qso = np.nan_to_num(floats(scored, "p_qso")) * model.holds_on_sky
     return Checks(

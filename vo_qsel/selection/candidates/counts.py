@@ -108,7 +108,7 @@ def cuts_in_words(counts: Counts, cuts: Cuts) -> dict[str, int]:
         Cut.SCORED: "scored",
         Cut.UNFLAGGED: "unflagged",
         Cut.NOT_EXTENDED: "not known to be extended",
-        Cut.BRIGHT: f"{'not known to be fainter' if counts.without_i else 'brighter'} than i = {cuts.max_i:g}",
+        Cut.BRIGHT: f"{'not known to be fainter' if counts.without_i else 'brighter'} than {cuts.limit_in_words}",
         Cut.PROBABLE: f"candidates, with p_qso >= {cuts.min_p:g}",
     }
     return {words[cut]: counts.after_cut[cut] for cut in cuts_applied(cuts)}

@@ -10,9 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.arrays import floats
-from vo_qsel.selection.request import Cuts, Recipe, check_fetched
+from vo_qsel.selection.request import DROPOUT_COLOUR, Cuts, Recipe, check_fetched
 from vo_qsel.store.records import Run, with_recipe
-from vo_qsel.surveys.photometry import BANDS, extendedness, optical, yardstick
+from vo_qsel.surveys.declaration import declared_bands
+from vo_qsel.surveys.photometry import extendedness, has_band, measurements, optical, yardstick
 
 CUT_COLUMNS = ("p_qso", "qsel_flags", "is_extended", "i0", "r0", "z0", "g0", "u0")
 
@@ -39,7 +40,7 @@ def after_each_cut(cuts: Cuts, scored: pa.Table) -> Iterator[tuple[Cut, NDArray[
         Cut.SCORED: ~np.isnan(p_qso),
         Cut.UNFLAGGED: np.asarray(scored["qsel_flags"].is_null()),
         Cut.NOT_EXTENDED: ~np.asarray(scored["is_extended"].fill_null(False)),
-        Cut.BRIGHT: ~(i_or_nearest(scored) >= cuts.max_i),
+        Cut.BRIGHT: ~(limited_magnitude(cuts, scored) >= cuts.max_i),
         Cut.PROBABLE: p_qso >= cuts.min_p,
     }
     kept = np.ones(len(scored), bool)
@@ -62,9 +63,32 @@ def i_or_nearest(scored: pa.Table) -> NDArray[np.floating]:
     return magnitude
 
 
+def limited_magnitude(cuts: Cuts, scored: pa.Table) -> NDArray[np.floating]:
+    """The magnitude that ``max_i`` limits."""
+    i0 = i_or_nearest(scored)
+    return _z_for_dropouts(i0, floats(scored, "z0")) if cuts.keep_dropouts else i0
+
+
+def _z_for_dropouts(i0: NDArray[np.floating], z0: NDArray[np.floating]) -> NDArray[np.floating]:
+    return np.where(i0 - z0 > DROPOUT_COLOUR, z0, i0)
+
+
+def z_or_redder(sources: pa.Table, sdss_z: NDArray[np.float32]) -> NDArray[np.float32]:
+    """``z0``: dereddened SDSS z, or else the brightest that another survey measured in z or y."""
+    others = (band for name, band in declared_bands().items() if name != "sdss_z")
+    bands = [band for band in others if band.is_past_i and has_band(sources, band)]
+    if not (bands and np.isnan(sdss_z).any()):
+        return sdss_z
+    brightest = np.fmin.reduce([measurements(sources, band, dereddened=True).ab_mag for band in bands])
+    return np.where(np.isnan(sdss_z), brightest, sdss_z)
+
+
 def within_fetch_cuts(recipe: Recipe, sources: pa.Table) -> NDArray[np.bool_]:
     """A service sends some rows beyond them and a file gives all, but a run must not depend on which it was."""
-    i0 = yardstick(sources, optical(sources).mag[:, BANDS.index("i")])
+    *_, sdss_i, sdss_z = optical(sources).mag.T
+    i0 = yardstick(sources, sdss_i)
+    if recipe.cuts.keep_dropouts:
+        i0 = _z_for_dropouts(i0, z_or_redder(sources, sdss_z))
     is_faint = i0 >= (np.inf if recipe.fetch_max_i is None else recipe.fetch_max_i)
     return ~(is_faint | (recipe.fetch_point_sources & (extendedness(sources) == 1)))
 

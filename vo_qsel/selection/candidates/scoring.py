@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from vo_qsel.io.arrow.arrays import floats, side_by_side
 from vo_qsel.io.column_registry import declared_table
 from vo_qsel.models.interface import Flag, Model
-from vo_qsel.selection.candidates.cuts import passes_cuts
+from vo_qsel.selection.candidates.cuts import passes_cuts, z_or_redder
 from vo_qsel.selection.request import Cuts
 from vo_qsel.surveys.photometry import BANDS, extendedness, optical, reddening, yardstick
 

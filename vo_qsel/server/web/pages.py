@@ -24,7 +24,7 @@ from vo_qsel.observing.visibility import SITES
 from vo_qsel.samp.table_message import field_of, label
 from vo_qsel.selection.candidates.checks import Checks
 from vo_qsel.selection.candidates.known import with_known
-from vo_qsel.selection.request import Cuts
+from vo_qsel.selection.request import DROPOUT_COLOUR, Cuts
 from vo_qsel.server.adql.names import quoted
 from vo_qsel.server.context import current_service
 from vo_qsel.server.http.access import OPERATOR, is_operator, require_operator
@@ -189,10 +189,13 @@ def run(name: str) -> str:
 
 def _other_cuts_in_adql(cuts: Cuts) -> list[str]:
     """The cuts apart from the threshold. ``is_candidate`` would not follow the slider."""
+    bright = f"COALESCE(i0, r0, z0, g0, u0, -99) < {cuts.max_i}"
+    if cuts.keep_dropouts:
+        bright = f"({bright} OR (z0 < {cuts.max_i} AND i0 - z0 > {DROPOUT_COLOUR}))"
     applies = {
         "qsel_flags IS NULL": not cuts.keep_flagged,
         "(is_extended IS NULL OR is_extended = 0)": not cuts.keep_extended,
-        f"COALESCE(i0, r0, z0, g0, u0, -99) < {cuts.max_i}": True,
+        bright: True,
     }
     return [condition for condition in applies if applies[condition]]
 

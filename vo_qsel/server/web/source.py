@@ -12,7 +12,7 @@ from vo_qsel.models.default.redshift import Z_EDGES, summarise_redshifts
 from vo_qsel.models.interface import RedshiftModel
 from vo_qsel.models.registry import model_of_run
 from vo_qsel.observing.finding.sed import sed_points
-from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cuts_of, i_or_nearest
+from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cuts_of, limited_magnitude
 from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.request import Cuts
 from vo_qsel.store.records import Run
@@ -89,7 +89,8 @@ def why_no_candidate(row: pa.Table, cuts: Cuts) -> str | None:
         Cut.SCORED: f"it could not be scored ({flags})",
         Cut.UNFLAGGED: f"it is flagged ({flags})",
         Cut.NOT_EXTENDED: "it is extended",
-        Cut.BRIGHT: f"at {i_or_nearest(row)[0]:.2f} mag, it is fainter than the limit of i = {cuts.max_i:g}",
+        Cut.BRIGHT: f"at {limited_magnitude(cuts, row)[0]:.2f} mag, it is fainter than the limit of "
+        f"{cuts.limit_in_words}",
     }
     return next((reasons[cut] for cut, (passes,) in after_each_cut(cuts, row) if not passes), None)
 

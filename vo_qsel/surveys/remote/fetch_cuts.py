@@ -32,6 +32,8 @@ class FetchCuts:
     """Sources with a fainter dereddened i are not needed."""
     point_sources: bool = False
     """Sources that the survey calls extended are not needed."""
+    dropouts: bool = False
+    """Those that meet ``max_i`` in z or y are needed too."""
 
 
 NO_CUTS = FetchCuts()
@@ -42,7 +44,15 @@ def cut_conditions(
 ) -> Iterator[str]:
     """In words that are both ADQL and T-SQL. A cut that the declaration or the table cannot express is left out."""
     if cuts.max_i is not None and (bright := _bright(cuts.max_i, survey, cones, picks, column_of)):
-        yield f"({bright})"
+        red = [band for band in survey.bands.values() if band.is_past_i and cuts.dropouts]
+        if all(_is_in_own_unit(band, picks) for band in red):
+            in_red = [
+                _brighter(band, column_of[kind.value], cuts.max_i, _dimming(band, cones, column_of))
+                for band in red
+                for kind in band.columns
+                if kind.value in picks
+            ]
+            yield f"({' OR '.join([bright, *in_red])})"
     rule = survey.rules.point_source
     if cuts.point_sources and rule and {rule[0].column, rule[0].minus} - {""} <= column_of.keys():
         is_text = survey.columns.get(rule[0].column, {}).get("type") == "char"
