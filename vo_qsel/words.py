@@ -1,11 +1,12 @@
 """Counts and lists as people write them."""
 
 from collections.abc import Sequence
+from typing import SupportsInt
 
 
-def number_of(count: int, noun: str) -> str:
-    """``1 row``, ``1,024 rows``."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def number_of(count: SupportsInt, singular: str, plural: str = "") -> str:
+    """``1 row``, ``1,024 rows``. With a plural that is given, ``1 row has``, ``2 rows have``."""
+    return f"{int(count):,} {singular if count == 1 else plural or singular + 's'}"
 
 
 def listed(words: Sequence[str], most: int = 12) -> str:

@@ -120,11 +120,11 @@ def test_sources_that_cannot_be_observed_are_left_out(store, run):
     march = {"site": "keck", "night": "2027-03-20"}
     by_default = choose_targets(store, run, TargetRequest(budget=5, **march))
     assert by_default.forecast == "No source meets the goal."
-    assert "cannot be observed that night" in " ".join(by_default.notes())
+    assert "not observable that night" in " ".join(by_default.notes())
     note = choose_targets(store, run, TargetRequest(budget=5, min_hours=0, **march)).notes()[-1]
     assert note.startswith("At 19.83 N 155.47 W, the night of 2027-03-20 lasts 9.")
     assert "The Moon is 9" in note  # It is full on the 22nd.
-    assert "5 targets are not observable" in note
+    assert "includes 5 targets that cannot be observed" in note
     october = {"site": "keck", "night": "2027-10-01"}
     assert len(choose_targets(store, run, TargetRequest(budget=5, min_hours=5, **october)).rows) == 5
     assert len(choose_targets(store, run, TargetRequest(budget=5, min_hours=9, **october)).rows) == 0
@@ -234,7 +234,7 @@ def test_an_object_that_a_table_repeats_is_one_target(store):
     chosen = choose_targets(store, run, TargetRequest(budget=4))
     assert len(chosen.rows) == 2
     assert chosen.left_out[0].n_sources == 2
-    assert "repeat a better row" in chosen.notes()[0]
+    assert "within 1 arcsec of a better row" in chosen.notes()[0]
     log = {"object": ["J000400.00+003000.0", "d"], "r": [19.0, 19.0], "class": ["QSO"] * 2, "z": [1.03, 2.0]}
     load_results(store, run, pa.table(log))
     assert sorted(FollowupOutcome.of(store, run).rows["spec_z"].to_pylist()) == pytest.approx([1.03, 2.0])
@@ -346,7 +346,7 @@ def test_likely_slips_in_a_log_are_pointed_out(store):
 
 def test_a_budget_says_how_many_targets_lie_below_the_cut(store, run):
     notes = choose_targets(store, run, TargetRequest(budget=run.summary.n_candidates + 7)).notes()
-    assert "7 of the targets have a p_qso below the run's cut of 0.5." in notes
+    assert "7 targets have a p_qso below the run's cut of 0.5." in notes
 
 
 @pytest.mark.parametrize("u", [(21.0, 19.05), (19.05, 21.0)])

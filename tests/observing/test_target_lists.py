@@ -163,7 +163,7 @@ def test_lists_are_excluded_by_position(run, tmp_path):
         tmp_path / "o.csv",
     )
     assert list(Table.read(tmp_path / "o.csv")["name"]) == list(best["name"][6:])
-    assert "Left out: 6 sources, 6 of them likely quasars, that you excluded." in said
+    assert "Left out as excluded by you: 6 sources, with 6 likely quasars." in said
     assert "3 of the 3 rows of one.txt matched" in said
     assert (
         "3 of the 5 rows of two.csv matched a source within 2 arcsec, and 1 had no usable position." in said

@@ -248,7 +248,7 @@ def test_known_objects_are_named_counted_and_left_out_of_targets_but_never_score
         "known_class": ["QSO", None, "QSO", "GALAXY", None],
         "known_z": pytest.approx([1.5, None, 2.5, 0.3, None]),
     }
-    assert "Left out: 3 sources, 3 of them likely quasars, that are already known" in command("targets r")
+    assert "Left out as already known: 3 sources, with 3 likely quasars" in command("targets r")
     assert (len(vo_qsel.targets("r")), len(vo_qsel.targets("r", include_known=True))) == (37, 40)
     command("report r -o report.html")
     assert all(words in Path("report.html").read_text() for words in ("milliquas,desi", "Flesch"))
@@ -397,3 +397,25 @@ def test_real_rows_need_no_column_named(command, client, shared_data, primary, w
     for path in ("runs/run1", "page/run1/sources/0", "tap/sync?LANG=ADQL&QUERY=SELECT * FROM runs.run1"):
         with client.get(f"/{path}") as response:
             assert response.status_code == 200, response.text
+
+
+def test_one_of_anything_is_singular(command, tmp_path):
+    table = saved(tmp_path, "t.csv", objects([1.0, 2.0], [0.0] * 2, spec_class=["QSO", None]))
+    saved(tmp_path, "log.csv", {"ra": [2.0], "dec": [0.0], "class": ["QSO"], "redshift": [1.2]})
+    said = [
+        command(line)
+        for line in (
+            f"select --table {table} --offline --name r",
+            "targets r --site keck --night 2027-04-05 --min-hours 0",
+            "followup r log.csv -o observed.csv",
+            f"select --table {saved(tmp_path, 'one.csv', objects([1.0], [0.0]))} --offline --name one",
+            "export one -o one.vot",
+            "select --recipe one --max-i 10",
+            "report one -o report.html",
+        )
+    ]
+    text = " ".join([*said, Path("report.html").read_text()])
+    assert all(
+        words in text for words in ("1 source, with 1 likely quasar.", "1 is gone", "Wrote 1 candidate ")
+    )
+    assert not re.findall(r"(?<![\d.,])1 (?:\w+ )?(?:sources|candidates|targets|quasars|are|have)\b", text)

@@ -91,7 +91,7 @@ def test_rows_are_put_in_order_of_any_keys_and_ties_keep_theirs(keys):
 def test_rows_without_a_position_are_counted_and_reported(saved):
     catalog = open_catalog("2mass", saved(made_up("2mass", [1, np.nan, 2, 3], [1, 1, -9999, 3])))
     assert len(catalog.fetch(AllSky())) == 2
-    assert catalog.notes == ["2 rows of rows.parquet have no usable position: not used."]
+    assert catalog.notes == ["In rows.parquet, 2 rows have no usable position: not used."]
     assert catalog.provenance()["rows_without_position"] == "2"
     with pytest.raises(
         InputError, check=says(r"No row of .* has a usable position.*--column 2mass\.ra=NAME")

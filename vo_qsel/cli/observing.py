@@ -50,7 +50,9 @@ def _print_first(targets: "pa.Table", request: TargetRequest) -> None:
         for row in targets.slice(0, _ROWS_SHOWN).select(["name", *names]).to_pylist()
     ]
     terminal.print_rows(["name", *names], rows)
-    click.echo(f"Write {'all' if len(targets) > _ROWS_SHOWN else 'the'} {len(targets):,} with -o FILE.")
+    click.echo(
+        f"Write {'all' if len(targets) > _ROWS_SHOWN else 'the'} {number_of(len(targets), 'target')} with -o FILE."
+    )
 
 
 @click.command()
@@ -78,7 +80,7 @@ def followup(name: str, file: Path | None, output: Path | None, **options: Any) 
             write_table(outcome.labels(), output)
     click.echo("\n".join(lines))
     if output:
-        click.echo(f"Wrote {len(outcome.rows):,} labelled sources to {output}.")
+        click.echo(f"Wrote {number_of(len(outcome.rows), 'labelled source')} to {output}.")
 
 
 @click.command()
@@ -118,4 +120,4 @@ def completeness(name: str, output: Path | None, quasars: Path | None, **options
     terminal.print_notes(function.notes)
     if output:
         write_table(table := function.table(), output)
-        click.echo(f"Wrote {len(table):,} cells to {output}.")
+        click.echo(f"Wrote {number_of(len(table), 'cell')} to {output}.")

@@ -63,7 +63,7 @@ def export(name: str, output: Path, all_sources: bool, **cuts: Any) -> None:
         stored = run.table if all_sources else run.candidates_table
         write_table(stored.reader(), output)
         n_rows = stored.n_rows
-    click.echo(f"Wrote {n_rows:,} {'sources' if all_sources else 'candidates'} to {output}.")
+    click.echo(f"Wrote {number_of(n_rows, 'source' if all_sources else 'candidate')} to {output}.")
 
 
 @click.command()

@@ -63,7 +63,7 @@ def _summary_lines(summary: "MatchSummary") -> Iterator[str]:
         yield "Note: nothing matched. Check the columns above, and that the tables cover the same sky."
     if summary.motion_note:
         unknown = counts.pairs_motion_unknown
-        flagged = f"; {unknown:,} pairs are flagged motion_unknown" if unknown else ""
+        flagged = f"; {number_of(unknown, 'pair is', 'pairs are')} flagged motion_unknown" if unknown else ""
         yield f"Proper motions {summary.motion_note}{flagged}"
     if summary.prior:
         fraction, systematic, better = summary.prior

@@ -27,6 +27,7 @@ from vo_qsel.store.records import Run
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.declaration import load_surveys
 from vo_qsel.surveys.repeats import SAME_OBJECT_ARCSEC, is_first_of_its_object, object_labels
+from vo_qsel.words import number_of
 
 
 @contextmanager
@@ -51,7 +52,8 @@ def _load(store: Store, run: Run, table: pa.Table, request: FollowupRequest, sou
     if not entries:
         return [*notes, "The table holds no new result, so nothing has changed. This is no load to undo."]
     observations.add(store, run, entries, source)
-    return [*notes, f"Results loaded: {len(entries):,}, of which {n_corrected:,} replace earlier ones."]
+    corrections = number_of(n_corrected, "replaces an earlier one", "replace earlier ones")
+    return [*notes, f"Results loaded: {len(entries):,}, of which {corrections}."]
 
 
 def latest_results(store: Store, run: Run, sources: pa.Table) -> pa.Table:
@@ -111,7 +113,7 @@ class FollowupOutcome:
         if n_compared := np.count_nonzero(~np.isnan(z + z_phot)):
             close = np.count_nonzero(np.abs(z_phot - z) < 0.1 * (1 + z))
             lines.append(
-                f"z_phot is within 0.1 (1 + z) for {close:,} of the {n_compared:,} quasars with a redshift."
+                f"z_phot is within 0.1 (1 + z) for {close:,} of {number_of(n_compared, 'quasar')} with a redshift."
             )
         return lines
 

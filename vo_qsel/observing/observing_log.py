@@ -20,7 +20,7 @@ from vo_qsel.store.records import Run
 from vo_qsel.surveys.columns.header import Header, as_floats, as_text, is_text
 from vo_qsel.surveys.columns.positions import optional_positions
 from vo_qsel.surveys.repeats import SAME_OBJECT_ARCSEC, object_labels
-from vo_qsel.words import listed
+from vo_qsel.words import listed, number_of
 
 _CLASSES = (QUASAR, STAR, "GALAXY", BL_LAC, OTHER)
 _SUBCLASSES = {
@@ -72,12 +72,12 @@ def read_log(table: pa.Table, run: Run, request: FollowupRequest) -> tuple[list[
     unmatched = f"no source of {run.name}, by name or within {request.radius_arcsec:g} arcsec."
     misplaced = "the name of one source and the position of another, and the name was followed:"
     for rows, verbs, words in (
-        (has_class & ~has_source, ("matches", "match"), f"{unmatched} Not loaded:"),
-        (has_source & ~has_class, ("has", "have"), "no class, and will stay among the targets:"),
-        (has_class & is_misplaced, ("has", "have"), misplaced),
+        (has_class & ~has_source, ("row matches", "rows match"), f"{unmatched} Not loaded:"),
+        (has_source & ~has_class, ("row has", "rows have"), "no class, and will stay among the targets:"),
+        (has_class & is_misplaced, ("row has", "rows have"), misplaced),
     ):
         if rows.any():
-            notes.append(f"{_rows_that(rows.sum(), *verbs)} {words} {listed([*titles[rows]])}.")
+            notes.append(f"{number_of(rows.sum(), *verbs)} {words} {listed([*titles[rows]])}.")
     if has_class.any() and not used.any():
         remedy = " Check the run and the names, or give positions and a larger "
         raise InputError(notes[1], remedy, Option("radius_arcsec"), ".")
@@ -93,12 +93,10 @@ def read_log(table: pa.Table, run: Run, request: FollowupRequest) -> tuple[list[
         notes += _add_redshifts(entries, table[name].filter(used), name)
     objects = _merge_repeats(run, entries)
     if n_repeats := len(entries) - len(objects):
-        notes.append(f"{_rows_that(n_repeats, 'repeats', 'repeat')} an object, which is counted once.")
+        notes.append(
+            f"{number_of(n_repeats, 'row repeats', 'rows repeat')} an object, which is counted once."
+        )
     return objects, notes
-
-
-def _rows_that(n_rows: int, singular: str, plural: str) -> str:
-    return f"1 row {singular}" if n_rows == 1 else f"{n_rows:,} rows {plural}"
 
 
 def _identify(

@@ -68,8 +68,9 @@ class TargetList:
         """What was left out, in words, and then the remarks."""
         notes = []
         for n_sources, n_likely, reason, kept_by in self.left_out:
-            why = f"{reason} ({kept_by} keeps them)" if kept_by and name_options else reason
-            notes.append(f"Left out: {n_sources:,} sources, {n_likely:,} of them likely quasars, that {why}.")
+            sources, likely = number_of(n_sources, "source"), number_of(n_likely, "likely quasar")
+            remedy = f" {kept_by} keeps them." if kept_by and name_options else ""
+            notes.append(f"Left out as {reason}: {sources}, with {likely}.{remedy}")
         return notes + self.remarks
 
 
@@ -107,7 +108,9 @@ def choose_targets(store: Store, run: Run, goal: TargetRequest) -> TargetList:
         available = number_of(n_targets, "source")
         notes.append(f"The budget is {goal.budget:,}, but only {available} can be taken.")
     if goal.budget and (n_long_shots := np.count_nonzero(floats(rows[:n_targets], "p_qso") < min_p)):
-        notes.append(f"{n_long_shots:,} of the targets have a p_qso below the run's cut of {min_p:g}.")
+        notes.append(
+            f"{number_of(n_long_shots, 'target has', 'targets have')} a p_qso below the run's cut of {min_p:g}."
+        )
     unasked = [
         each.label for name, each in load_lists().items() if name in run.summary.recipe["without_surveys"]
     ]
@@ -120,7 +123,7 @@ def choose_targets(store: Store, run: Run, goal: TargetRequest) -> TargetList:
             f"with {Option('recipe', run.name)} and this {Option('z_range')}."
         )
     if goal.control:
-        notes.append(f"{len(control):,} more, drawn at random from below the cut, are marked is_control.")
+        notes.append(f"is_control marks {len(control):,} more, drawn at random from below the cut.")
     ra, dec = ra_dec(rows)
     ranking = {
         "priority": np.arange(1, len(rows) + 1),
@@ -152,27 +155,27 @@ def _eligible_sources(
     ra, dec = ra_dec(pool)
     objects = object_labels(ra, dec)
     exclusions: list[tuple[NDArray[np.bool_], str, Option | None]] = [
-        (np.isnan(ra), "have no position", None),
-        (~is_first_of_its_object(objects), "repeat a better row within 1 arcsec", None),
-        (latest_verdicts(store, run, pool) == "rejected", "were rejected on the page", None),
+        (np.isnan(ra), "having no position", None),
+        (~is_first_of_its_object(objects), "within 1 arcsec of a better row", None),
+        (latest_verdicts(store, run, pool) == "rejected", "rejected on the page", None),
     ]
     if len(excluded := excluded[excluded >= 0]):
         # The row that was named may fail the cuts while another row of its object passes them.
         named = match(*ra_dec(run.rows(excluded, ["ra", "dec"])), ra, dec, SAME_OBJECT_ARCSEC, "all").right
-        exclusions.append((np.isin(objects, objects[named]), "you excluded", None))
+        exclusions.append((np.isin(objects, objects[named]), "excluded by you", None))
     if not goal.include_known:
         is_known = with_known(pool)["known_by"].is_valid().to_numpy()
         is_followed_up = latest_results(store, run, pool)["spec_class"].is_valid().to_numpy()
         exclusions += [
-            (np.isin(objects, objects[is_known]), "are already known", Option("include_known")),
-            (is_followed_up, "have been followed up", Option("include_known")),
+            (np.isin(objects, objects[is_known]), "already known", Option("include_known")),
+            (is_followed_up, "followed up", Option("include_known")),
         ]
     if night and (least := goal.min_hours) != 0:
         hours, _ = night.visibility(ra, dec)
         if least:
-            exclusions.append((hours < least, f"are observable for under {least:g} h", None))
+            exclusions.append((hours < least, f"observable for under {least:g} h", None))
         else:
-            exclusions.append((hours == 0, "cannot be observed that night", Option("min_hours", 0)))
+            exclusions.append((hours == 0, "not observable that night", Option("min_hours", 0)))
     kept, left_out = np.ones(len(pool), bool), []
     is_likely = floats(pool, "p_qso") >= cuts_of(run).min_p
     for is_excluded, reason, kept_by in exclusions:

@@ -15,6 +15,7 @@ from vo_qsel.observing.request import TargetRequest
 from vo_qsel.parallel import over_rows
 from vo_qsel.sky.sphere import unit_vectors
 from vo_qsel.surveys.columns.sexagesimal import parse_angle, parse_dec
+from vo_qsel.words import number_of
 
 _STEP_MINUTES = 2
 _TT_MINUS_UT_S = 69.0
@@ -124,5 +125,5 @@ class Night:
         if len(hours):
             words += f" The targets are observable for {hours.min():.1f} to {hours.max():.1f} h."
         if n_hidden := np.count_nonzero(hours == 0):
-            words += f" {n_hidden:,} targets are not observable, yet count in the forecast."
+            words += f" The forecast includes {number_of(n_hidden, 'target')} that cannot be observed."
         return words

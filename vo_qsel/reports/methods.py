@@ -30,8 +30,8 @@ def _data(run: Run, sample: pa.Table) -> Iterator[str]:
     summary, software = run.summary, TableInfo.of(run.table.schema).provenance["software"]
     area = f", covering {summary.area_deg2:,.5g} square degrees" if summary.area_deg2 else ""
     yield (
-        f"We selected quasar candidates with {software} from {run.table.n_rows:,} {'simulated ' * summary.simulated}"
-        f"sources ({summary.target}{area})."
+        f"We selected quasar candidates with {software} from "
+        f"{number_of(run.table.n_rows, 'simulated ' * summary.simulated + 'source')} ({summary.target}{area})."
     )
     if surveys := [_cited(survey, sample, summary.simulated) for survey in surveys_in(sample)]:
         yield f"The sources have data from {_joined(surveys)}."
@@ -104,13 +104,14 @@ def _checks(run: Run) -> Iterator[str]:
     checks = Checks(**run.summary.checks)
     if checks.photometric:
         yield (
-            f"Of {checks.photometric:,} sources with Gaia proper motions that would be selected without astrometry, "
-            f"{checks.moving:,} move significantly, against {of_steps(checks.moving_steps):,.1f} predicted."
+            f"Of {number_of(checks.photometric, 'source')} with Gaia proper motions that would be selected without "
+            f"astrometry, {number_of(checks.moving, 'moves', 'move')} significantly, against "
+            f"{of_steps(checks.moving_steps):,.1f} predicted."
         )
     if checks.known_quasars:
         yield (
-            f"The selection recovers {checks.recovered:,} of the {checks.known_quasars:,} known quasars among the "
-            "sources within the magnitude limit."
+            f"The selection recovers {checks.recovered:,} of {number_of(checks.known_quasars, 'known quasar')} "
+            "among the sources within the magnitude limit."
         )
 
 

@@ -39,7 +39,7 @@ from vo_qsel.store.store import Store
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.declaration import load_lists, load_surveys
 from vo_qsel.surveys.photometry import measurements
-from vo_qsel.words import area_figure
+from vo_qsel.words import area_figure, number_of
 
 _SHOWN_COLUMNS = ("row_id", "ra", "dec", "p_qso", "z_phot", "i0")
 _MOST_POINTS, _MOST_ROWS = 20_000, 100
@@ -87,8 +87,9 @@ def _counts(run: Run) -> Iterator[Block]:
     conditions += [] if cuts.keep_flagged else ["no flag"]
     conditions += [] if cuts.keep_extended else ["no sign of being extended"]
     yield (
-        f"Of {run.table.n_rows:,} sources scored with the model {summary.model!r}, {summary.n_candidates:,} are "
-        f"candidates: they have {', '.join(conditions)} and a quasar probability of at least {cuts.min_p:g}."
+        f"Of {number_of(run.table.n_rows, 'source')} scored with the model {summary.model!r}, "
+        f"{number_of(summary.n_candidates, 'is a candidate: it has', 'are candidates: they have')} "
+        f"{', '.join(conditions)} and a quasar probability of at least {cuts.min_p:g}."
     )
     yield Heading("Counts")
     yield Table(["Step", "Count"], [[step, f"{count:,}"] for step, count in summary.counts.items()])
@@ -107,7 +108,8 @@ def _candidates(run: Run, outcome: FollowupOutcome) -> Iterator[Block]:
         return
     yield Heading("Candidates")
     if model_of_run(run).holds_on_sky:
-        yield f"The {len(candidates):,} candidates should hold {expected_yield(floats(candidates, 'p_qso'))} quasars."
+        quasars = expected_yield(floats(candidates, "p_qso"))
+        yield f"The {number_of(len(candidates), 'candidate')} should hold {quasars} quasars."
     stride = len(candidates) // _MOST_POINTS + 1
     thinned = f" Positions and colours are those of one in {stride}." if stride > 1 else ""
     backdrop = run.rows(np.arange(min(run.table.n_rows, _MOST_POINTS)), [*{*CUT_COLUMNS, *photometry}])

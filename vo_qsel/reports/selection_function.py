@@ -13,6 +13,7 @@ from vo_qsel.reports.page import Block, Heading, Plot, Table
 from vo_qsel.selection.candidates.checks import Checks, disagreement
 from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, limited_magnitude, passes_cuts
 from vo_qsel.store.records import Run
+from vo_qsel.words import number_of
 
 _EVERYTHING = np.array([0, np.inf])
 
@@ -69,6 +70,7 @@ def _known_against(function: SelectionFunction) -> Iterator[str]:
             1: "These disagree: known quasars are kept more often, as may be if they were found by similar colours.",
         }
         yield (
-            f"Of the {n_known:,} known quasars that have a redshift and a magnitude, {n_kept:,} are candidates, where "
+            f"Of {number_of(n_known, 'known quasar')} with a redshift and a magnitude, "
+            f"{number_of(n_kept, 'is a candidate', 'are candidates')}, where "
             f"the selection function forecasts {forecast:,.1f}. {verdicts[disagreement(n_kept, forecast, n_known)]}"
         )

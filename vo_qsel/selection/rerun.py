@@ -158,6 +158,7 @@ def _compare(old: pa.Table, new: pa.Table, same_table: bool) -> str:
     if len(left) == len(old) == len(new) and moved < 1e-6:
         return f"The list is the same as before: {number_of(len(new), 'candidate')}."
     return (
-        f"The list differs: {len(new) - len(left):,} candidates are new, {len(old) - len(left):,} are gone, and "
-        f"among the {len(left):,} kept, p_qso moved by at most {moved:.2g}."
+        f"The list differs: {number_of(len(new) - len(left), 'candidate is', 'candidates are')} new, "
+        f"{number_of(len(old) - len(left), 'is', 'are')} gone, and among the {len(left):,} kept, "
+        f"p_qso moved by at most {moved:.2g}."
     )

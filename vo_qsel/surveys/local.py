@@ -29,6 +29,7 @@ from vo_qsel.surveys.columns.positions import position_option
 from vo_qsel.surveys.columns.recognise import pick_columns, taken_names
 from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.remote.hats import RemoteHats
+from vo_qsel.words import number_of
 
 _HELD: dict[Path, TableInMemory] = {}
 
@@ -88,7 +89,9 @@ class LocalCatalog:
                 ".",
             )
         if n_unplaced:
-            self.notes.append(f"{n_unplaced:,} rows of {path.name} have no usable position: not used.")
+            self.notes.append(
+                f"In {path.name}, {number_of(n_unplaced, 'row has', 'rows have')} no usable position: not used."
+            )
         if isinstance(spool := self._table.blocks, Spool):
             self.notes.append(
                 f"A sorted copy of {path.name} ({spool.n_bytes / 1e6:,.0f} MB) is kept for later runs, until pruned."

@@ -217,7 +217,7 @@ def test_target_files_come_at_once_and_never_empty(page, site):
 
     link = page.get_by_role("link", name="Targets as Keck starlist")
     page.get_by_label("Evening of").fill("2027-07-25")
-    expect(page.locator("#forecast")).to_contain_text("cannot be observed that night")
+    expect(page.locator("#forecast")).to_contain_text("not observable that night")
     expect(link).to_have_attribute("aria-disabled", "true")
     page.get_by_label("Evening of").fill("")
     page.get_by_label("Choose targets by").select_option("budget")

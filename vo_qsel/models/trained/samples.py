@@ -20,6 +20,7 @@ from vo_qsel.models.trained.inputs import (
 )
 from vo_qsel.models.trained.labels import QUASAR_OPTION, Labelled, classes_in_words
 from vo_qsel.options import Option
+from vo_qsel.words import number_of
 
 MIN_CLASS_ROWS = 10
 
@@ -81,7 +82,7 @@ def make_sample(labelled: Labelled, estimator: Any, inputs: str | Sequence[str] 
         if len(found := given[is_missing & ~np.isnan(given)]):
             numbers = ", ".join(f"{value:g}" for value in np.unique(found))
             labelled = labelled.noting(
-                f"In {name}, {numbers} is taken to mean no value ({len(found):,} rows)."
+                f"In {name}, {numbers} is taken to mean no value ({number_of(len(found), 'row')})."
             )
     missing = np.isnan(input_values(required, labelled.sources, placeholders))
     lacking, complete = ", ".join(compress(required, missing.sum(axis=0))), missing.sum(axis=1) == 0

@@ -76,8 +76,8 @@ def judge_own(
         raise InputError("The quasars need magnitudes, or positions by which to find them in the run.")
     stored, rows = _found_in(run, sources)
     notes.append(
-        f"Your quasars have no magnitudes, so they were looked up in the run. The {len(sources) - len(rows):,} "
-        f"with no source within {_SAME_QUASAR_ARCSEC} arcsec are not counted as lost."
+        f"Your quasars have no magnitudes, so they were looked up in the run. Those "
+        f"with no source within {_SAME_QUASAR_ARCSEC} arcsec ({len(sources) - len(rows):,}) are not counted as lost."
     )
     return OwnQuasars(stored, floats(sources, "spec_z")[rows], notes)
 

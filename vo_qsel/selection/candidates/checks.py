@@ -94,8 +94,8 @@ class Checks:
         forecast = of_steps(self.moving_steps)
         text = (
             f"Gaia check: without parallax and motion, {number_of(self.photometric, 'source')} that Gaia measured "
-            f"would be candidates. {self.moving:,} of them move by over {MOVING_SIGMA:g} sigma, where the "
-            f"{of_steps(self.star_steps):,.1f} stars forecast among them would give {forecast:,.1f}. "
+            f"would be selected. {number_of(self.moving, 'of them moves', 'of them move')} by over {MOVING_SIGMA:g} "
+            f"sigma, where the {of_steps(self.star_steps):,.1f} stars forecast among them would give {forecast:,.1f}. "
         )
         side = disagreement(self.moving, forecast, self.photometric)
         # Probabilities that are too high show most plainly where they allow the fewest stars.
@@ -105,7 +105,7 @@ class Checks:
         ):
             side = 1
             text += (
-                f"Of the surest {self.surest:,}, {self.surest_moving:,} move, for a forecast of "
+                f"Of the surest {self.surest:,}, {number_of(self.surest_moving, 'moves', 'move')}, for a forecast of "
                 f"{of_steps(self.surest_moving_steps):,.1f}. "
             )
         if side > 0:
@@ -125,7 +125,8 @@ class Checks:
             return
         text = (
             f"Known quasars: {self.recovered:,} of the {self.known_quasars:,} among the sources within the "
-            f"magnitude limit are candidates ({self.recovered / self.known_quasars:.0%})"
+            f"magnitude limit {'is a candidate' if self.recovered == 1 else 'are candidates'} "
+            f"({self.recovered / self.known_quasars:.0%})"
         )
         # Probabilities forecast nothing for a list that was chosen for being quasars.
         if not self.p_qso_steps or 2 * self.known_quasars > self.within_limit:

@@ -14,6 +14,7 @@ from vo_qsel.models.interface import Flag
 from vo_qsel.selection.candidates.cuts import Cut, after_each_cut, cuts_applied, i_or_nearest
 from vo_qsel.selection.request import Cuts
 from vo_qsel.tally import Tally
+from vo_qsel.words import number_of
 
 _STEPS = 2**32
 
@@ -120,28 +121,30 @@ def fault_notes(counts: Counts) -> Iterator[str]:
     # A list whose counterparts are mostly too faint for the survey has no fault.
     if 2 * counts.flagged > counts.sources and commonest != "unlikely_counterpart":
         yield (
-            f"{counts.flagged:,} of {counts.sources:,} rows are flagged, most often as {commonest}. "
+            f"{counts.flagged:,} of {number_of(counts.sources, 'row is', 'rows are')} flagged, most often as "
+            f"{commonest}. "
             "Unless the catalogue holds that many faint, spurious or disowned detections, check which "
             "columns were taken, and that they hold magnitudes, not fluxes."
         )
     if 2 * counts.candidates_lacking_a_band > counts.candidates:
         yield (
-            f"{counts.candidates_lacking_a_band:,} of {counts.candidates:,} candidates were scored without "
-            "one or two of ugriz, and so less surely. The column missing_bands says which."
+            f"{counts.candidates_lacking_a_band:,} of "
+            f"{number_of(counts.candidates, 'candidate was', 'candidates were')} "
+            "scored without one or two of ugriz, and so less surely. The column missing_bands says which."
         )
 
 
 def repeat_notes(counts: Counts) -> Iterator[str]:
     if counts.close_to_another:
         yield (
-            f"At least {counts.close_to_another:,} rows lie within 1 arcsec of another. They are not merged, so "
-            "an object may be listed twice."
+            f"At least {number_of(counts.close_to_another, 'row lies', 'rows lie')} within 1 arcsec of another. "
+            "They are not merged, so an object may be listed twice."
         )
 
 
 def uncut_notes(counts: Counts) -> Iterator[str]:
     if counts.without_i:
-        yield f"{counts.without_i:,} rows have no optical magnitude, so the limit in i could not cut them."
+        yield f"The limit in i could not cut {number_of(counts.without_i, 'row')} with no optical magnitude."
     if counts.candidates and not counts.with_morphology:
         yield (
             "No row has a survey's type, or both PSF and model magnitudes, so galaxies could not be cut by "

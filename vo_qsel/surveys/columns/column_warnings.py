@@ -26,7 +26,7 @@ from vo_qsel.surveys.columns.header import (
 from vo_qsel.surveys.columns.normalise import SCALE_OF_1998
 from vo_qsel.surveys.columns.positions import named_pairs, position_option, read_degrees
 from vo_qsel.surveys.declaration import ASTROMETRIC_ROLES, Survey, declarations_folder, load_declared
-from vo_qsel.words import listed
+from vo_qsel.words import listed, number_of
 
 _NOT_MAGNITUDES: dict[str, tuple[str | Option, ...]] = {
     r"(petro|fiber2?|dev|exp)mag[ugriz]?|[ugriz]pmag": (
@@ -180,7 +180,7 @@ def _notes_on_positions(header: Header, picks: ColumnChoices, owner: Survey | No
         for ra, dec in others:
             if _count_blanks(header, ra) < n_null:
                 yield (
-                    f"{n_null:,} rows have no position in {ra_name!r}. More have one in {ra!r}: "
+                    f"{number_of(n_null, 'row has', 'rows have')} no position in {ra_name!r}. More have one in {ra!r}: "
                     f"to use that, give {scope_to_survey(owner, position_option(ra, dec))}."
                 )
                 break
