@@ -56,6 +56,7 @@ def test_the_unmatched_rows_are_the_same_by_tiles(layouts, as_if_large):
     assert set(expected["match_flags"].to_pylist()) == {None, "no_position"}
 
 
+@pytest.mark.parametrize("motion", [True, False])
 @pytest.mark.parametrize(
     ("list_first", "find", "join", "limit_mb", "is_sorted"),
     [
@@ -69,7 +70,7 @@ def test_the_unmatched_rows_are_the_same_by_tiles(layouts, as_if_large):
     ],
 )
 def test_a_short_list_is_matched_without_sorting_the_large_table(
-    tmp_path, as_if_large, monkeypatch, list_first, find, join, limit_mb, is_sorted
+    tmp_path, as_if_large, monkeypatch, list_first, find, join, limit_mb, is_sorted, motion
 ):
     large = crowds(2, unplaced=50)
     motions = np.random.default_rng(0).normal(0, 100, (2, len(large)))
@@ -79,7 +80,7 @@ def test_a_short_list_is_matched_without_sorting_the_large_table(
     write_table(crowds(1, unplaced=50)[:60], tmp_path / "list.csv")
     tables = [tmp_path / "list.csv", write_folder(tmp_path / "large", large, endings=[".parquet"])]
     tables, steps = tables if list_first else tables[::-1], set()
-    options = {"find": find, "join": join, "epoch1" if list_first else "epoch2": 2000.0}
+    options = {"find": find, "join": join, "motion": motion, "epoch1" if list_first else "epoch2": 2000.0}
     expected = in_memory(*tables, **options)
     as_if_large()
     monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", str(limit_mb))

@@ -21,10 +21,11 @@ from vo_qsel.matching.xmatch.summary import MatchSummary
 from vo_qsel.matching.xmatch.tiled import match_by_tiles
 from vo_qsel.parallel import in_threads, on_all_cores
 from vo_qsel.progress import Progress, silent
-from vo_qsel.sky.pairs import check_radius, distinct_rows
+from vo_qsel.sky.pairs import Neighbours, check_radius, distinct_rows
 from vo_qsel.sky.sphere import has_position
 
-SHORT_LIST_ROWS = 300_000
+MOVING_LIST_ROWS = 300_000
+"""With proper motions a short list is indexed anew for each part, so a longer one is quicker in tiles."""
 PART_BYTES = 64 << 20
 """So much of the large table is compared with a short list at a time."""
 
@@ -76,16 +77,21 @@ def _beside_a_short_list(
 ) -> tuple[pa.Table, MatchSummary] | None:
     """The match made without sorting the large table, or None if that would not fit in memory or gain nothing."""
     short, large = inputs if inputs[0].source.is_small else inputs[::-1]
-    source, is_short = large.source, short.source.is_small and short.source.n_rows <= SHORT_LIST_ROWS
+    source, moving = large.source, any("pmra" in each.picks for each in inputs)
+    is_short = short.source.is_small and not (moving and short.source.n_rows > MOVING_LIST_ROWS)
     is_hats = isinstance(source, TableFiles) and source.hats
     if not is_short or is_hats or (large.number == 1 and matching.join != "inner"):
         return None
     whole_list = short.source.read()
     listed = short.astrometry(whole_list)
+    neighbours = Neighbours(listed.ra, listed.dec, matching.radius_arcsec)
 
     def near_the_list(part: pa.Table) -> tuple[pa.Table, int, int]:
         own = large.astrometry(part)
-        rows = pairs_at_common_epoch(own, listed, matching.radius_arcsec).pairs.left
+        if moving:
+            rows = pairs_at_common_epoch(own, listed, matching.radius_arcsec).pairs.left
+        else:
+            rows = np.flatnonzero(neighbours.any_near(own.ra, own.dec))
         if own.has_epochs:  # Keep one dated row, or the match might find no epochs and drop the motions.
             rows = np.append(rows, np.flatnonzero(np.isfinite(own.epochs(np.arange(len(part)))))[:1])
         return part.take(distinct_rows(rows)[0]), len(part), int(has_position(own.ra, own.dec).sum())
