@@ -1,13 +1,16 @@
 """Finding the separator and the header of a text table, among the titles and comments that people add."""
 
 import csv
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.io.reader_common import Contents, check_width
+from vo_qsel.io.text.cells import NULL_WORDS
 
 csv.field_size_limit(2**31 - 1)  # By default, a cell of over 128 kB is an error.
 
@@ -16,8 +19,12 @@ _HEAD_BYTES = 1 << 20
 """The header and the first row must lie within this much of the file."""
 
 _SAMPLE_LINES = 100
+_COMPARED_ROWS = 20
+_DIGIT = "9"
+_NO_NAMES = NULL_WORDS - {"", "na"}  # Na is sodium.
 _SEPARATORS = ("\t", ";", "|", ",")  # a comma is the likeliest to be inside a cell, so it loses a tie
-_LINE = re.compile(rb'(?:(?<![^\s,;|])"(?:[^"]|""){0,4000}+"(?![^\s,;|])|[^\r\n])++')  # may break in quotes
+_QUOTED_CELL = r'(?<![^\s,;|])"(?:[^"]|""){0,4000}+"(?![^\s,;|])'
+_LINE = re.compile(rf"(?:{_QUOTED_CELL}|[^\r\n])++".encode())  # It may break within quotes.
 _SPACED_CELL = re.compile(r"""'([^']{0,4000}+)'(?!\S)|("(?:[^"]|""){0,4000}+"(?!\S)|\S+)""", re.ASCII)
 _NUMBER = re.compile(r"[-+−]?[.,]?[0-9][0-9.,: ]*+([eE][-+]?[0-9]+)?")
 _MEASUREMENT = re.compile(r"[-+−]?[0-9]+([.,][0-9]{3,}|[: ][0-9]+[: ][0-9.]+)")
@@ -51,6 +58,18 @@ class _Line:
     end: int
 
 
+class _Row(NamedTuple):
+    line: _Line
+    cells: list[str]
+
+
+class _Signs(NamedTuple):
+    """How many of a line's cells are words above numbers, and how many are values like those below them."""
+
+    of_names: int
+    of_values: int
+
+
 def single_spaced(line: str) -> str:
     """A line of cells between white space, with one space between them and only double quotes around them."""
     return " ".join(cell or '"' + text.replace('"', '""') + '"' for text, cell in _SPACED_CELL.findall(line))
@@ -77,8 +96,8 @@ def find_layout(data: Contents) -> TextLayout:
     header = sample.header()
     if header is None:
         blanks = [""] * sample.width
-        return TextLayout(separator, sample.rows[0][0].start, blanks, blanks, [1] * sample.width)
-    line, cells, spans = header
+        return TextLayout(separator, sample.rows[0].line.start, blanks, blanks, [1] * sample.width)
+    (line, cells), spans = header, sample.spans(header.cells)
     units, end = [""] * len(spans), line.end
     for below, words in sample.below(line)[:1]:
         if len(words) == len(spans) and _is_units(words):
@@ -113,9 +132,10 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 def _separator(lines: list[_Line]) -> str:
     """The separator that cuts the most lines into the same number of cells."""
+    texts = [re.sub(_QUOTED_CELL, lambda cell: re.sub(r"[\s,;|]", "", cell[0]), line.text) for line in lines]
 
     def agreement(separator: str) -> int:
-        rows = [split_line(line.text, separator) for line in lines]
+        rows = [split_line(text, separator) for text in texts]
         width = _usual_width(rows)
         is_usual = [len(cells) == width for cells in rows]
         if width < 2 or (sum(is_usual) == 1 < len(rows) and _n_numbers(rows[is_usual.index(True)]) == 0):
@@ -129,7 +149,10 @@ def _separator(lines: list[_Line]) -> str:
         return best
     # Spaces inside the cells of a single column part nothing.
     words = [line.text.split() for line in lines]
-    is_spaced = words and (len(words[0]) > 1 or _n_numbers(words[-1]) > 1) and agreement(WHITESPACE)
+    has_columns = words and (
+        len(words[0]) > 1 or _n_numbers(words[-1]) > 1 or any(map(_names_position, words))
+    )
+    is_spaced = has_columns and agreement(WHITESPACE)
     return WHITESPACE if is_spaced else best if scores[best] else ","
 
 
@@ -138,38 +161,57 @@ class _Sample:
 
     def __init__(self, separator: str, lines: list[_Line], comments: list[_Line]) -> None:
         self.separator = separator
-        self.rows = [(line, cells) for line in lines if any(cells := split_line(line.text, separator))]
-        self.comments = [(line, split_line(line.text, separator)) for line in comments]
+        self.rows = [
+            row for line in lines if any((row := _Row(line, split_line(line.text, separator))).cells)
+        ]
+        self.comments = [_Row(line, split_line(line.text, separator)) for line in comments]
         self.width = _usual_width([cells for _, cells in self.rows or self.comments[-1:]])
         check_width(self.width)
         self.most_filled = max(
             (_n_filled(cells) for _, cells in self.rows if len(cells) == self.width), default=0
         )
 
-    def below(self, line: _Line) -> list[tuple[_Line, list[str]]]:
-        return [row for row in self.rows if row[0].start > line.start]
+    def below(self, line: _Line) -> list[_Row]:
+        return [row for row in self.rows if row.line.start > line.start]
 
-    def header(self) -> tuple[_Line, list[str], list[int]] | None:
-        """The line of names, its cells and their spans; None if values come first."""
-        skipped: list[_Line] = []
-        first_values = None
-        for line, cells in self.rows:
-            if self._is_values(cells) or self._is_like_next_row(line, cells):
-                first_values = line
-                break
-            if (spans := self._spans(cells)) and not self._is_title(line, cells):
-                for above in () if self._is_surely_names(line, cells) else skipped:
-                    if self._may_be_header(above, line):
-                        raise self._misfit(above)
-                return self._commented_header(line) or (line, cells, spans)
-            skipped.append(line)
-        for line, cells in reversed(self.comments):
-            is_first = first_values is None or line.start < first_values.start
-            if is_first and not self._is_values(cells) and (spans := self._spans(cells)):
-                return line, cells, spans
-        if skipped or first_values is None:
-            raise self._misfit(skipped[-1] if skipped else None)
-        return None
+    def header(self) -> _Row | None:
+        """The line of names; None if values come first. Lines above it are titles, so none may be a row."""
+        top = list(takewhile(lambda row: self._is_note(row.cells) or not self._is_values(row), self.rows))
+        end = self.rows[len(top)].line.start if len(top) < len(self.rows) else math.inf
+        # Of lines that rank alike take the first, as words may follow the names, but the last of the comments.
+        plain = self._likeliest(top)
+        commented = self._likeliest([row for row in reversed(self.comments) if row.line.start < end])
+        header = self._plain_or_commented(plain, commented) if plain and commented else plain or commented
+        if header is None:
+            if top or not self.rows:
+                raise self._misfit(top[-1].line if top else None)
+            return None
+        if not (_names_position(header.cells) or (header is plain and self._signs(header).of_names)):
+            for title in top:
+                if title.line.start < header.line.start and self._may_be_no_title(title, header):
+                    raise self._misfit(title.line)
+        return header
+
+    def _likeliest(self, rows: list[_Row]) -> _Row | None:
+        fitting = [row for row in rows if self.spans(row.cells) and not self._is_values(row)]
+        return max(fitting, key=self._rank, default=None)
+
+    def _rank(self, row: _Row) -> tuple[bool, ...]:
+        return not _is_units(row.cells), _names_position(row.cells), not self._is_note(row.cells)
+
+    def _plain_or_commented(self, plain: _Row, commented: _Row) -> _Row:
+        """The plain line may be a title above a commented header, or the units or the first row below one."""
+        if commented.line.start > plain.line.start or _is_units(plain.cells):
+            return max(plain, commented, key=self._rank)
+        has_units = any(_is_units(row.cells) for row in self.below(plain.line)[:1])
+        if _names_position(plain.cells) or has_units or self._signs(plain).of_names > 1 or self.width == 1:
+            return plain
+        if _names_position(commented.cells):
+            return commented
+        raise InputError(
+            f"either the comment {commented.line.text.strip()[:60]!r} or the line {plain.line.text[:60]!r} "
+            "names its columns. Remove the # if the comment does, and otherwise the comment."
+        )
 
     def _misfit(self, line: _Line | None) -> InputError:
         named = f"the line {line.text[:60]!r} does not name" if line else "no line names"
@@ -178,63 +220,63 @@ class _Sample:
             "name, quote cells that hold the separator, and start a title with #."
         )
 
-    def _may_be_header(self, title: _Line, below: _Line) -> bool:
-        """Whether a line that was passed over may be a header that the rows do not fit."""
-        return not self._is_note(split_line(title.text, self.separator)) or any(
-            min(len(split_line(line.text, other)) for line in (title, below)) > 1
+    def _may_be_no_title(self, title: _Row, header: _Row) -> bool:
+        """Whether a line that was passed over may be a row, or a header that the rows do not fit."""
+        if header in self.comments:
+            return self._is_values(title)
+        return not self._is_note(title.cells) or any(
+            min(len(split_line(row.line.text, other)) for row in (title, header)) > 1
             for other in {*_SEPARATORS, WHITESPACE} - {self.separator}
         )
-
-    def _is_surely_names(self, line: _Line, cells: list[str]) -> bool:
-        """Whether they name a position, or are words above numbers."""
-        is_above_numbers = any(_n_numbers(words) for _, words in self.below(line))
-        return _names_position(cells) or (is_above_numbers and not _n_numbers(cells))
-
-    def _commented_header(self, first: _Line) -> tuple[_Line, list[str], list[int]] | None:
-        """The comment above a line with a number in it is likelier to hold the names than that line is."""
-        if _n_numbers(split_line(first.text, self.separator)):
-            for line, cells in [row for row in self.comments if row[0].start < first.start][-1:]:
-                if not _n_numbers(cells) and (spans := self._spans(cells)):
-                    return line, cells, spans
-        return None
 
     def _is_note(self, cells: list[str]) -> bool:
         """Whether most cells are empty, or the first is a label such as ``Observer:``."""
         is_label = cells[0].endswith(":") and not all(cell.endswith(":") for cell in cells)
         return is_label or 2 * _n_filled(cells) <= self.most_filled
 
-    def _is_values(self, cells: list[str]) -> bool:
-        """A header may have a few numbers for names, and the notes above it may hold some too."""
-        if len(cells) != self.width or self._is_note(cells):
+    def _is_values(self, row: _Row) -> bool:
+        """A header may have a few numbers for names, and a row a few words among numbers."""
+        if len(row.cells) != self.width or _is_units(row.cells):
             return False
-        return 3 * _n_numbers(cells) > self.most_filled or any(map(_MEASUREMENT.fullmatch, cells))
+        if any(map(_MEASUREMENT.fullmatch, row.cells)):
+            return True
+        signs = self._signs(row)
+        is_title = signs.of_names and any(_names_position(cells) for _, cells in self.below(row.line)[:1])
+        return signs.of_values >= max(signs.of_names, 1) and not (is_title or _names_position(row.cells))
 
-    def _is_like_next_row(self, line: _Line, cells: list[str]) -> bool:
-        """Whether a line has numbers, and in the same places as the next line. Its words are then no names."""
-        places = [list(map(_is_number, row)) for row in [cells, *(row for _, row in self.below(line)[:1])]]
-        is_full = len(cells) == self.width and not self._is_note(cells)
-        return is_full and any(places[0]) and places[1:] == places[:1]
+    def _signs(self, row: _Row) -> _Signs:
+        """Compare each cell with those below it: in rows with numbers, if any, so as not to meet other headers."""
+        below = [
+            cells for _, cells in self.below(row.line) if len(cells) == self.width and cells != row.cells
+        ]
+        below = list(islice(filter(_n_numbers, below), _COMPARED_ROWS)) or below[:_COMPARED_ROWS]
+        of_names = of_values = 0
+        for place, cell in enumerate(row.cells[: self.width]):
+            shape = _shape(cell)
+            shapes = [_shape(cells[place]) for cells in below if cells[place].lower() not in NULL_WORDS]
+            n_more_numeric = sum(
+                each == _DIGIT or (_DIGIT in each and _DIGIT not in shape) for each in shapes
+            )
+            if shape == _DIGIT or shape in shapes or cell.lower() in _NO_NAMES:
+                of_values += 1
+            elif cell and 2 * n_more_numeric > len(shapes):
+                of_names += 1
+        return _Signs(of_names, of_values)
 
-    def _spans(self, cells: list[str]) -> list[int] | None:
-        """If these can be the names of a row's cells, how many cells each takes."""
+    def spans(self, cells: list[str]) -> list[int]:
+        """How many of a row's cells each name takes. It is empty if these cannot be their names."""
         if self.separator == WHITESPACE and len(cells) + 4 == self.width:  # sexagesimal, with spaces inside
             for index in range(len(cells) - 1):
                 if _RIGHT_ASCENSION.fullmatch(cells[index]) and _DECLINATION.fullmatch(cells[index + 1]):
                     return [3 if place in (index, index + 1) else 1 for place in range(len(cells))]
         is_short = any(any(row[len(cells) :]) for _, row in self.rows if len(row) == self.width)
         fits = len(cells) >= self.width - 1 and not is_short and not any(cells[self.width :])
-        return [1] * self.width if fits and any(cells) else None
+        return [1] * self.width if fits and any(cells) else []
 
-    def _is_title(self, line: _Line, cells: list[str]) -> bool:
-        """Whether a line of the right width is a title padded with separators, or is so by chance."""
-        below = (words for _, words in self.below(line))
-        following = list(takewhile(lambda words: not (self._is_values(words) or _is_units(words)), below))
-        if not following:
-            return False
-        if self._is_note(cells):  # It is the header after all if nothing fuller comes before the values.
-            return any(_n_filled(words) > _n_filled(cells) or not self._is_note(words) for words in following)
-        # A first row may be all words, so only the names of a position show that the header is lower down.
-        return _names_position(following[0]) and not _names_position(cells)
+
+def _shape(cell: str) -> str:
+    """A cell with each number as one digit, so that Q12 and Q345 are alike."""
+    return _DIGIT if _is_number(cell) else re.sub("[-+]?[0-9][-+0-9.:]*", _DIGIT, cell)
 
 
 def _names_position(cells: list[str]) -> bool:
