@@ -6,11 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 from astropy.io import fits
+from cachetools import LRUCache, cached
 
 from vo_qsel.errors import InputError
 from vo_qsel.io.arrow.metadata import FORMAT_VERSION, TableInfo, check_version
 from vo_qsel.io.reader_common import Contents, quiet_library
 
+BLOCK_BYTES = 2880
 MAX_HEADER_BYTES = 16 << 20
 
 COLUMN_KEYS = {
@@ -35,8 +37,10 @@ _LAYOUT_KEY = re.compile(
 
 
 def header_bytes(values: Mapping[str, Any]) -> bytes:
-    cards = [(key, _escape(value) if isinstance(value, str) else value) for key, value in values.items()]
-    return fits.Header(cards).tostring().encode("ascii")
+    """astropy formats each card. Gathering them in its `Header` would take longer than that does."""
+    cards = (fits.Card(key, _escape(each) if isinstance(each, str) else each) for key, each in values.items())
+    text = "".join(card.image for card in cards) + "END"
+    return (text + " " * (-len(text) % BLOCK_BYTES)).encode("ascii")
 
 
 def _escape(text: str) -> str:
@@ -60,13 +64,21 @@ def read_header(data: Contents, start: int) -> tuple[dict[str, str], int, int]:
             raise InputError(
                 "a FITS header has no END, so it is cut short. Fetch or save it again."
             ) from None
-        for card in header.cards:
-            card.verify("silentfix+ignore")
-        values = {card.rawkeyword: _value_text(card) for card in header.cards}
-        values["COMMENT"] = "".join(f"{line}\n" for line in header.get("COMMENT", ()))
-        if not 0 <= header.get("NAXIS", 0) <= 999 or header.data_size < 0:
-            raise InputError("a FITS header gives its data an impossible size, so it is damaged.")
-        return unescape(values), start + file.tell(), start + file.tell() + header.data_size_padded
+        end = start + file.tell()
+        values, data_bytes = _parsed(header, data[start:end])
+    return dict(values), end, end + data_bytes
+
+
+@cached(LRUCache(8), key=lambda header, stored: stored)  # `quiet_library` holds a lock around it.
+def _parsed(header: fits.Header, stored: bytes) -> tuple[dict[str, str], int]:
+    """The values, and the size of the data. A file is opened several times, and astropy is slow at this."""
+    for card in header.cards:
+        card.verify("silentfix+ignore")
+    values = {card.rawkeyword: _value_text(card) for card in header.cards}
+    values["COMMENT"] = "".join(f"{line}\n" for line in header.get("COMMENT", ()))
+    if not 0 <= header.get("NAXIS", 0) <= 999 or header.data_size < 0:
+        raise InputError("a FITS header gives its data an impossible size, so it is damaged.")
+    return unescape(values), header.data_size_padded
 
 
 def _value_text(card: fits.Card) -> str:

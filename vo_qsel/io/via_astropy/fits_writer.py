@@ -19,7 +19,7 @@ from vo_qsel.errors import LimitError
 from vo_qsel.io.arrow.buffers import bytes_of, offsets_of, packed_rows
 from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.arrow.output_types import output_type
-from vo_qsel.io.via_astropy.fits_header import COLUMN_KEYS, header_bytes, table_cards
+from vo_qsel.io.via_astropy.fits_header import BLOCK_BYTES, COLUMN_KEYS, header_bytes, table_cards
 from vo_qsel.io.writer_columns import (
     Column,
     Parts,
@@ -35,7 +35,6 @@ from vo_qsel.io.writer_columns import (
 MAX_COLUMNS = 999
 
 _CODES = {"S1": "L", "u1": "B", "i2": "I", "i4": "J", "i8": "K", "u8": "K", "f4": "E", "f8": "D"}
-_BLOCK_BYTES = 2880
 _UNSIGNED_ZERO = 2**63
 _POINTER = np.dtype(">i8")
 _PRIMARY = header_bytes({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True})
@@ -67,7 +66,7 @@ def encode_fits(source: Source, status: str | None = None) -> Iterator[bytes]:
         for part in parts() if column.is_ragged else ():
             for (cells,) in pieces_of([part.select([index])], [column]):
                 yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
-    yield bytes(-(n_rows * row_bytes + heap_bytes) % _BLOCK_BYTES)
+    yield bytes(-(n_rows * row_bytes + heap_bytes) % BLOCK_BYTES)
 
 
 def _choose_null_storage(columns: list[Column], parts: Parts) -> list[Column]:
