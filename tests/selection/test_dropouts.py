@@ -54,3 +54,9 @@ def test_the_pages_query_gives_the_same_list(command, client):
         condition = re.search(r"\(COALESCE.*?0\.5\)\)", html.unescape(client.get(f"/runs/{run}").text))[0]
         asked = {"LANG": "ADQL", "FORMAT": "csv", "QUERY": f"SELECT ps1_z FROM runs.{run} WHERE {condition}"}
         assert client.post("/tap/sync", data=asked).text.split() == ["ps1_z", "20.3"]
+
+
+def test_a_list_at_any_redshift_does_not_pass_for_one_of_distant_quasars(command):
+    assert "vo-qsel targets r --z-range 5 7.5" in command(f"{DISTANT} --z-range 5 7.5 --name r")
+    assert "ranked as quasars at any redshift" in command("targets r")
+    assert "any redshift" not in command("targets r --z-range 5 7.5")

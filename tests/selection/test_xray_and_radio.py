@@ -283,3 +283,29 @@ def test_an_unlikely_counterpart_is_flagged_and_no_candidate(store, sdss, truth)
     assert vo_qsel.candidates("x", min_p=0)["sdss_p_match"].min() >= 0.5
     assert vo_qsel.candidates("x", min_p=0, keep_flagged=True)["sdss_p_match"].min() < 0.5
     assert "rows are flagged" not in " ".join(run.summary.notes)
+
+
+def test_a_list_outside_sdss_is_told_what_covers_it_before_anything_is_fetched(archives, command, tmp_path):
+    south = scattered(60, -45, 0.09, 40)
+    said = command(f"select --table {saved(tmp_path, 'x.csv', vague(*south, 2))}", 1)
+    assert "This table lies outside SDSS" in said
+    assert "Legacy Surveys covers all of it: --primary legacy" in said
+    assert archives.n_requests == 0
+    # Exact positions can still be scored from Gaia and WISE.
+    said = command(f"select --table {saved(tmp_path, 'exact.csv', vague(*south, 0.05))}")
+    assert "SDSS covers none of this table" in said
+    assert "40 of 40 rows may lie outside SDSS" in " ".join(last_run().summary.notes)
+
+
+@pytest.mark.parametrize("error_arcsec", [0.05, 2])
+def test_a_list_that_the_survey_covers_in_part_says_how_many_rows_it_lacks(
+    archives, command, tmp_path, error_arcsec
+):
+    ra, dec = np.hstack([PLACES, scattered(60, -45, 0.09, 60)])
+    said = command(f"select --table {saved(tmp_path, 'x.csv', vague(ra, dec, error_arcsec))}")
+    assert "--primary legacy" in said
+    assert "60 of 100 rows may lie outside SDSS" in said
+    assert "check which columns" not in said
+    assert "may lie outside" not in command(
+        f"select --table {saved(tmp_path, 'in.csv', vague(*PLACES, error_arcsec))}"
+    )

@@ -56,6 +56,12 @@ def select(output: Path | None, samp: bool, **options: Any) -> None:
     terminal.print_run(run)
     if previous:
         click.echo("\n".join(previous.differences(run)))
+    if request.z_range:
+        low, high = request.z_range
+        click.echo(
+            f"The candidates are at any redshift. Rank for z = {low:g} to {high:g} with: "
+            f"vo-qsel targets {run.name} --z-range {low:g} {high:g} --budget 20"
+        )
     try:
         if output:
             write_table(run.candidates_table.reader(), output)

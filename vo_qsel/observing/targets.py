@@ -122,6 +122,11 @@ def choose_targets(store: Store, run: Run, goal: TargetRequest) -> TargetList:
             "The run was fetched with a limit in i, so it lacks most quasars past z = 5.7. For those, select again "
             f"with {Option('recipe', run.name)} and this {Option('z_range')}."
         )
+    if (sought := run.summary.recipe.get("z_range")) and not goal.z_range:
+        notes.append(
+            f"These are ranked as quasars at any redshift. For the run's z = {sought[0]:g} to {sought[1]:g}, give "
+            "that range here too."
+        )
     if goal.control:
         notes.append(f"is_control marks {len(control):,} more, drawn at random from below the cut.")
     ra, dec = ra_dec(rows)

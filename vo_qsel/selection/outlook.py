@@ -1,4 +1,4 @@
-"""What a user is told before rows are fetched: whether the primary covers the region, and how long it will take."""
+"""What a user is told before rows are fetched: whether the primary covers their sky, and how long it will take."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -23,9 +23,9 @@ _LEAST_ESTIMATED_DEG2 = 5.0
 Announce = Callable[[str], None]
 
 
-def coverage_notices(recipe: Recipe, region: Region) -> Iterator[str]:
-    """If the default primary is not there at all, this is an error. A primary that the user named is tried."""
-    primary = primary_named(recipe.primary)
+def coverage_notices(recipe: Recipe, region: Region, is_needed: bool = True) -> Iterator[str]:
+    """If the default primary is needed and not there at all, this is an error. One that the user named is tried."""
+    primary, searched = primary_named(recipe.primary), "table" if recipe.region is None else "region"
     share = covered_share(primary, region) if is_from_its_archive(primary, recipe) else None
     if share is None or share >= WELL_COVERED:
         return
@@ -34,10 +34,17 @@ def coverage_notices(recipe: Recipe, region: Region) -> Iterator[str]:
         if (theirs := covered_share(survey, region) or 0) > share:
             amount = "all" if theirs > 0.995 else _about(theirs)
             advice += [f"\n  {survey.label} covers {amount} of it: ", Option("primary", survey.name)]
-    if not share and not recipe.primary:
-        raise InputError(f"This region lies outside {primary.label}, so nothing was fetched.", *advice)
+    if is_needed and not share and not recipe.primary:
+        raise InputError(f"This {searched} lies outside {primary.label}, so nothing was fetched.", *advice)
     amount = _about(share) if share else "none"
-    yield "".join(map(str, [f"{primary.label} covers {amount} of this region.", *advice]))
+    yield "".join(map(str, [f"{primary.label} covers {amount} of this {searched}.", *advice]))
+
+
+def table_coverage_notices(plan: Plan) -> Iterator[str]:
+    """An X-ray or radio list needs the primary. Exact positions can still be matched to the other surveys."""
+    if (source := plan.tables_photometry) and not source.catalog.is_local:
+        (around_rows,) = _sky_fetched(plan, [source])
+        yield from coverage_notices(plan.recipe, around_rows, is_needed=source in plan.primary.surveys)
 
 
 def _about(share: float) -> str:

@@ -19,7 +19,7 @@ from vo_qsel.models.first_use import load_or_train
 from vo_qsel.models.interface import Model
 from vo_qsel.options import Option
 from vo_qsel.progress import Progress, silent
-from vo_qsel.selection.outlook import Announce, coverage_notices, fetch_notices
+from vo_qsel.selection.outlook import Announce, coverage_notices, fetch_notices, table_coverage_notices
 from vo_qsel.selection.plan import CounterpartsError, Plan, PrimarySource
 from vo_qsel.selection.primary.optical_counterparts import OpticalCounterparts, needs_wide_search
 from vo_qsel.selection.primary.region import RegionSource
@@ -78,6 +78,8 @@ def run_selection(
             )
         if request.scheduler:
             _check_local(plan)
+        for notice in table_coverage_notices(plan):
+            announce(notice)
         lacking: list[Survey] = []
         while True:
             try:

@@ -36,7 +36,7 @@ from vo_qsel.selection.candidates.cuts import within_fetch_cuts
 from vo_qsel.selection.candidates.known import SPECTRUM_COLUMNS, USERS_TABLE, known_objects
 from vo_qsel.selection.candidates.scoring import score_sources
 from vo_qsel.selection.request import Recipe
-from vo_qsel.selection.survey_choice import primary_named
+from vo_qsel.selection.survey_choice import optical_bands, primary_named
 from vo_qsel.sky.regions import Region
 from vo_qsel.sky.sorted.external_sort import TileResult
 from vo_qsel.sky.sphere import Integers
@@ -143,6 +143,14 @@ class Plan:
     @property
     def is_local(self) -> bool:
         return all(each.catalog.is_local for each in self.surveys)
+
+    @property
+    def tables_photometry(self) -> OpenSurvey | None:
+        """The primary survey, if a user's table has no optical bands but those that it gets there."""
+        if self.recipe.region is not None or any(map(optical_bands, self.primary.brought)):
+            return None
+        name = primary_named(self.recipe.primary).name
+        return next((each for each in self.surveys if each.survey.name == name), None)
 
     @property
     def spectra_by(self) -> str:

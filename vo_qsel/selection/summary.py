@@ -25,6 +25,7 @@ from vo_qsel.sky.regions import AllSky, Moc, Region
 from vo_qsel.store.parquet_files import SKY_INDEX, read_parts
 from vo_qsel.store.records import Summary
 from vo_qsel.surveys.declaration import Survey
+from vo_qsel.words import number_of
 
 _FINEST_ORDER = 11  # 1.7′ cells
 _SOURCES_IN_A_CELL = 8  # Chance then leaves one cell in 3,000 empty.
@@ -36,7 +37,8 @@ def summarise(plan: Plan, draft: RunDraft, object_name: str, lacking: Sequence[S
     catalogs = {each.survey.name: each.catalog for each in plan.surveys}
     notes = [*caveats(plan.model), *primary.notes, *draft.notes]
     notes += [note for catalog in catalogs.values() for note in catalog.notes]
-    notes += [*fault_notes(counts), *uncut_notes(counts), *repeat_notes(counts)]
+    notes += [*fault_notes(counts, bool(plan.tables_photometry)), *uncut_notes(counts), *repeat_notes(counts)]
+    notes += _uncovered_rows(plan, counts)
     notes += [
         f"{each.label} {'is not in the cache, and the run is offline' if recipe.offline else 'could not be fetched'}, "
         f"so {'what only it knows counts as new' if each.known else 'the scores do without it'}. "
@@ -72,7 +74,7 @@ def summarise(plan: Plan, draft: RunDraft, object_name: str, lacking: Sequence[S
         n_candidates=counts.candidates,
         expected_quasars=counts.expected_quasars,
         simulated=plan.is_simulated,
-        false_match_rates=counts.false_match_rates(catalogs),
+        false_match_rates=counts.false_match_rates(each.survey.name for each in plan.counterparts),
         taken={source: columns for source, columns in taken.items() if columns},
         notes=list(dict.fromkeys(notes)),
         checks=dict(sorted(counts.checks.items())),
@@ -113,10 +115,27 @@ def _with_a_counterpart(label: str) -> str:
     return f"with {'an' if label.startswith(('SDSS', *'AEIO')) else 'a'} {label} counterpart"
 
 
+def _extent_of(primary: Survey, recipe: Recipe) -> str:
+    return primary.label if is_from_its_archive(primary, recipe) else f"the rows given for {primary.label}"
+
+
+def _uncovered_rows(plan: Plan, counts: Counts) -> list[str]:
+    """Say when a list is short because the survey, or the file, does not cover a table's positions."""
+    if not (source := plan.tables_photometry):
+        return []
+    primary, n_covered = source.survey, counts.searched[source.survey.name]
+    if n_covered >= WELL_COVERED * counts.sources:
+        return []
+    return [
+        f"{counts.sources - n_covered:,} of {number_of(counts.sources, 'row')} may lie outside "
+        f"{_extent_of(primary, plan.recipe)}, so any quasar there may be missed. {primary.prefix}_status says which."
+    ]
+
+
 def _coverage_notes(recipe: Recipe, region: Region, n_sources: int, area_deg2: float) -> list[str]:
     """Say when a list is short because the survey, or the file, does not cover the region."""
     primary = primary_named(recipe.primary)
-    limit = primary.label if is_from_its_archive(primary, recipe) else f"the rows given for {primary.label}"
+    limit = _extent_of(primary, recipe)
     if not n_sources:
         return [
             f"There is no {primary.label} source in this region: it may lie outside {limit}. Check its "

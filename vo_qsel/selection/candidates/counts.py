@@ -115,11 +115,12 @@ def cuts_in_words(counts: Counts, cuts: Cuts) -> dict[str, int]:
     return {words[cut]: counts.after_cut[cut] for cut in cuts_applied(cuts)}
 
 
-def fault_notes(counts: Counts) -> Iterator[str]:
+def fault_notes(counts: Counts, is_positions_only: bool = False) -> Iterator[str]:
     """What holds for most rows is more likely a fault of the table than of its sources."""
     commonest = max((str(flag.name).lower() for flag in Flag), key=counts.by_flag.__getitem__)
-    # A list whose counterparts are mostly too faint for the survey has no fault.
-    if 2 * counts.flagged > counts.sources and commonest != "unlikely_counterpart":
+    # A list of positions has no fault if its counterparts are mostly too faint for the survey, or outside it.
+    lacks_counterparts = is_positions_only and commonest in ("unlikely_counterpart", "no_photometry")
+    if 2 * counts.flagged > counts.sources and not lacks_counterparts:
         yield (
             f"{counts.flagged:,} of {number_of(counts.sources, 'row is', 'rows are')} flagged, most often as "
             f"{commonest}. "

@@ -176,6 +176,7 @@ class OpticalCounterparts(PrimarySource):
         is_likely = found.p_match >= 0.5
         squared_sigmas = candidates.offsets.take(best[is_likely]).chi_squared(weighing.SYSTEMATIC_ARCSEC)
         counts = Counts(
+            searched=Counter({name: int(has_status.sum())}),
             matched=Counter({name: int(is_matched.sum())}),
             likely_matches=int(is_likely.sum()),
             likely_p_match_steps=in_steps(found.p_match[is_likely]),
@@ -239,10 +240,10 @@ class OpticalCounterparts(PrimarySource):
             f"({'as given' if recipe.counterpart_i else fitted}). {Option('counterpart_shares')} and "
             f"{Option('counterpart_i')} set it."
         )
-        wrong_share = 1 - of_steps(counts.likely_p_match_steps) / n_likely if n_likely else 0
+        wrong_share = 1 - of_steps(counts.likely_p_match_steps) / max(n_likely, 1)
         yield (
-            "ra, dec and the scores are those of each row's best counterpart, which is flagged if it is unlikely. "
-            f"Of the likely ones, expect about {wrong_share:.1%} to be wrong."
+            "ra, dec and the scores are those of each row's best counterpart, which is flagged if it is unlikely."
+            + f" Of the likely ones, expect about {wrong_share:.1%} to be wrong." * bool(n_likely)
         )
         # Likely matches favour small offsets, so right errors give a little under 1.
         scatter = np.sqrt(of_steps(counts.likely_chi_squared_steps) / max(2 * n_likely, 1))
