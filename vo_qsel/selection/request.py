@@ -6,7 +6,7 @@ library, so that ``--help`` is instant.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from vo_qsel.errors import InputError
@@ -182,7 +182,11 @@ class SelectionRequest(Recipe):
     """No limit was given, so the surveys that a table turns out to hold may set another."""
 
 
-CUT_OPTIONS = declared_options(Cuts)
+CUT_OPTIONS = [
+    replace(each, default=None, help=f"{each.help.partition('.')[0]}.  [default: as in the run]")
+    for each in declared_options(Cuts)
+]
+"""For cutting a stored run again."""
 SELECT_OPTIONS = [*declared_options(Area), *declared_options(SelectionRequest)]
 CLASSIFY_OPTIONS = [each for each in SELECT_OPTIONS if each.for_classify]
 
