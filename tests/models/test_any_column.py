@@ -49,7 +49,7 @@ def test_a_model_of_own_columns_serves_every_command_without_sdss(tmp_path):
     for command in (["classify", unseen, "-o", tmp_path / "out.fits"], ["select", "--table", unseen]):
         said = run(*command, "--model", "mine")
         assert "brighter than" not in said
-        assert "the limit in i could not cut them" in said
+        assert "rows with no optical magnitude" in said
     sources = vo_qsel.sources("run1")
     assert accuracy(sources) > 0.97
     assert not [name for name in sources.colnames if name.startswith(('"', "psf_", "j_"))]
