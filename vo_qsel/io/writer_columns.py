@@ -19,9 +19,6 @@ from vo_qsel.io.arrow.names import unique_names
 from vo_qsel.io.arrow.output_types import big_endian, element_type, elements_of, fixed_shape, to_output_type
 from vo_qsel.parallel import in_threads
 
-Parts = Callable[[], Iterable[pa.Table]]
-"""Gives all the rows, in parts, each time that it is called."""
-
 PIECE_BYTES = 2 << 20
 HELD_BYTES = 32 << 20
 
@@ -126,17 +123,21 @@ class RowsOnDisk:
         self.schema = schema
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         close = weakref.finalize(self, self._file.close)
-        self._edges = [0]
+        self._edges, self._n_rows = [0], 0
         try:
             for part in parts:
                 with pa.ipc.new_stream(self._file, schema) as writer:
                     writer.write_table(part)
                 self._edges.append(self._file.tell())
+                self._n_rows += len(part)
                 check_size(self._edges[-1])
             self._file.flush()
         except BaseException:
             close()
             raise
+
+    def __len__(self) -> int:
+        return self._n_rows
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for start, stop in pairwise(self._edges):
@@ -145,7 +146,23 @@ class RowsOnDisk:
             yield from pa.ipc.open_stream(mapped[start:stop])
 
 
-Source: TypeAlias = pa.Table | pa.RecordBatchReader | RowsOnDisk
+@dataclass(frozen=True)
+class Replayable:
+    """Rows that can be read any number of times, and more cheaply if only some columns are wanted."""
+
+    schema: pa.Schema
+    n_rows: int
+    parts: Callable[[Sequence[int]], Iterable[pa.Table]]
+    """Gives all the rows, in parts, of the columns at these rising places."""
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (batch for part in self.parts(range(len(self.schema))) for batch in part.to_batches())
+
+    def read_all(self) -> pa.Table:
+        return pa.Table.from_batches(self, self.schema)
+
+
+Source: TypeAlias = pa.Table | pa.RecordBatchReader | RowsOnDisk | Replayable
 
 
 def buffer_or_spill(
@@ -169,45 +186,56 @@ def parts_of(source: Source, part_bytes: int = PIECE_BYTES) -> Iterator[pa.Table
     """The rows, once, with a reader's small batches gathered."""
     if isinstance(source, pa.Table):
         yield source
+    elif isinstance(source, Replayable):
+        yield from source.parts(range(len(source.schema)))
     else:
         yield from _gather_batches(source, part_bytes)
 
 
-def replayable(source: Source) -> Parts:
-    """The rows, any number of times: a header depends on the last row, so they are read twice."""
+def replayable(source: Source) -> Replayable:
+    """A header depends on the last row, so the rows are read more than once."""
+    if isinstance(source, Replayable):
+        return source
     if isinstance(source, pa.RecordBatchReader):
         source = buffer_or_spill(source, source.schema, HELD_BYTES)
-    return lambda: parts_of(source)
+    width = len(source.schema)
+    return Replayable(
+        source.schema,
+        len(source),
+        lambda places: (part.select(places) if len(places) < width else part for part in parts_of(source)),
+    )
 
 
-def chunks_of(part: pa.Table, index: int, column: Column) -> list[pa.Array]:
-    """One column of a part, in its plain type."""
-    return (to_output_type(part.column(index), column.type) if column.is_cast else part.column(index)).chunks
+def chunks_of(
+    rows: Replayable, columns: Sequence[Column], places: Sequence[int]
+) -> Iterator[tuple[int, pa.Array]]:
+    """All cells of the columns at these places, in their plain types, each chunk with its column's place."""
+    for part in rows.parts(places) if places else ():
+        for place, cells in zip(places, part.columns, strict=True):
+            plain = to_output_type(cells, columns[place].type) if columns[place].is_cast else cells
+            yield from ((place, chunk) for chunk in plain.chunks if len(chunk))
 
 
-def with_null_values(columns: Sequence[Column], parts: Parts, wanted: Iterable[int]) -> list[Column]:
+def with_null_values(columns: Sequence[Column], rows: Replayable, wanted: Iterable[int]) -> list[Column]:
     """Give each wanted integer column that has nulls a value to stand for them: one that no row holds."""
-    integers = [index for index in wanted if columns[index].dtype.kind in "iu"]
-    has_nulls: set[int] = set()
-    for part in parts() if integers else ():
-        for index in integers:
-            if any(elements_of(chunk).null_count for chunk in chunks_of(part, index, columns[index])):
-                has_nulls.add(index)
+    integers = [place for place in wanted if columns[place].dtype.kind in "iu"]
+    has_nulls = {
+        place for place, chunk in chunks_of(rows, columns, integers) if elements_of(chunk).null_count
+    }
+    free = {place: np.iinfo(columns[place].dtype).min + np.arange(256) for place in sorted(has_nulls)}
+    for place, chunk in chunks_of(rows, columns, list(free)):
+        values = elements_of(chunk).drop_null().to_numpy()
+        free[place] = np.setdiff1d(free[place], values[values <= np.iinfo(values.dtype).min + 255])
     return [
-        _with_null_value(column, index, parts) if index in has_nulls else column
-        for index, column in enumerate(columns)
+        _with_null_value(column, free[place]) if place in free else column
+        for place, column in enumerate(columns)
     ]
 
 
-def _with_null_value(column: Column, index: int, parts: Parts) -> Column:
+def _with_null_value(column: Column, free: NDArray[np.int64]) -> Column:
     limits = np.iinfo(column.dtype)
-    candidates = np.arange(256, dtype=np.int64)[::-1] if limits.min == 0 else limits.min + np.arange(256)
-    for part in parts():
-        for chunk in chunks_of(part, index, column):
-            values = elements_of(chunk).drop_null().to_numpy()
-            candidates = np.setdiff1d(candidates, values[values <= limits.min + 255])
-    if len(candidates):
-        return replace(column, null=int(candidates[-1 if limits.min == 0 else 0]))
+    if len(free):
+        return replace(column, null=int(free[-1 if limits.min == 0 else 0]))
     if limits.bits == 64:
         return replace(column, type=pa.string())
     return replace(column, type=_with_element_type(column.type, pa.int64()), null=int(np.iinfo(np.int64).min))

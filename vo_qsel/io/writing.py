@@ -10,6 +10,7 @@ from vo_qsel.atomic import written_whole
 from vo_qsel.errors import InputError
 from vo_qsel.io.formats import Format, format_of, is_gzipped
 from vo_qsel.io.writer_columns import Source
+from vo_qsel.parallel import in_threads
 
 
 def encode(table: Source, form: Format, *, status: str | None = None) -> Iterator[bytes]:
@@ -59,7 +60,7 @@ def write_atomically(pieces: Iterable[bytes], path: str | Path) -> None:
     target = check_writable(path)
     try:
         with written_whole(target) as file:
-            file.writelines(pieces)
+            list(in_threads(file.write, pieces, threads=1))  # Meanwhile this thread makes the next piece.
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 

@@ -1,19 +1,19 @@
 """Scoring a user's table as it stands: the one plan, with no counterparts, the table's order, and no stored run."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, starmap
-from typing import cast
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from vo_qsel import __version__
 from vo_qsel.cluster import workers
-from vo_qsel.io.arrow.arrays import reader_of
 from vo_qsel.io.arrow.metadata import SIMULATED, TableInfo
 from vo_qsel.io.table_files import TableFiles
 from vo_qsel.io.table_source import TableSource
+from vo_qsel.io.writer_columns import Replayable
 from vo_qsel.models.interface import Model
 from vo_qsel.parallel import on_all_cores
 from vo_qsel.progress import Progress, silent
@@ -32,7 +32,7 @@ from vo_qsel.selection.recipe import recipe_as_dict
 from vo_qsel.selection.request import SelectionRequest
 from vo_qsel.selection.survey_choice import with_usual_limit
 from vo_qsel.sky.sorted.blocks import sort_by_keys
-from vo_qsel.sky.sorted.external_sort import Spool, TileResult, job_name
+from vo_qsel.sky.sorted.external_sort import Spool, job_name
 from vo_qsel.store.store import Store
 from vo_qsel.surveys.declaration import declarations_read_once, load_declared
 
@@ -57,7 +57,7 @@ class Classification:
         self._table, self._scheduler, self._added_only = table, request.scheduler, added_only
         self.by_survey = [*reading.by_survey, *unscored_surveys(model, reading.surveys)]
         self.counts = Counts()
-        """Of the rows read so far."""
+        """Of all the rows, once `reader` has scored them."""
 
         added = self._plan.work(table.schema_of(primary.columns_read).empty_table()).rows
         own_names = {name.lower() for name in table.schema.names}
@@ -96,39 +96,45 @@ class Classification:
         return [*caveats(self._plan.model), *no_positions, *of_rows]
 
     @contextmanager
-    def reader(self, store: Store, progress: Progress = silent) -> Iterator[pa.RecordBatchReader]:
+    def reader(self, store: Store, progress: Progress = silent) -> Iterator[Replayable]:
         """The rows, to be read within the block. A large table's scores survive an interruption."""
-        own_parts = self._primary.parts(self._primary.columns_read if self._added_only else None)
         if self._table.is_small and not self._scheduler:
-            scored = on_all_cores(lambda own: (own, self._plan.work(own)), own_parts)
-            yield reader_of(self.schema, starmap(self._join, scored))
+            results = list(on_all_cores(self._plan.work, self._plan.tiles()))
+            self.counts = Counts.total(vars(each.counts) for each in results)
+            yield self._rows(lambda: (each.rows for each in results), silent)
             return
         with workers(self._scheduler) as map_tiles, store.draft(self._resume_key()) as folder:
             spool, tiles = Spool(folder), self._plan.tiles()
             if self._scheduler:  # A pickled slice would carry the whole table that it was cut from.
                 tiles = (tile.take(np.arange(len(tile))) for tile in tiles)
-            results = map_tiles(self._plan.work, islice(tiles, len(spool.tiles), None))
+            scored = map_tiles(self._plan.work, islice(tiles, len(spool.tiles), None))
             in_order = (
-                each._replace(rows=sort_by_keys(each.rows, np.arange(len(each.rows)))) for each in results
+                each._replace(rows=sort_by_keys(each.rows, np.arange(len(each.rows)))) for each in scored
             )
             for _ in spool.append_all(in_order):
                 progress("Scoring", spool.n_rows, self._table.n_rows)
+            self.counts = Counts.total(spool.counts)
+            yield self._rows(lambda: (tile.read() for tile in spool.tiles), progress)
 
-            def joined() -> Iterator[pa.Table]:
-                for own, tile, counts in zip(own_parts, spool.tiles, spool.counts, strict=True):
-                    yield self._join(own, TileResult(tile.read(), Counts.total([counts])))
-                    progress("Writing", self.counts.sources, self._table.n_rows)
+    def _rows(self, scores: Callable[[], Iterable[pa.Table]], progress: Progress) -> Replayable:
+        """The user's columns are read again beside each tile's scores, which spares a copy of them all."""
+        own_names = [] if self._added_only else self._table.schema.names
+        names = [*own_names, *self._arranged.added]
 
-            yield reader_of(self.schema, joined())
+        def parts(places: Sequence[int]) -> Iterator[pa.Table]:
+            wanted, n_own = [names[place] for place in places], bisect_left(places, len(own_names))
+            schema, n_done = pa.schema(map(self.schema.field, places), self.schema.metadata), 0
+            own_parts = self._primary.parts(wanted[:n_own])
+            for scored in scores():
+                own = next(own_parts).columns if n_own else []
+                yield pa.Table.from_arrays([*own, *scored.select(wanted[n_own:]).columns], schema=schema)
+                if len(places) == len(names):
+                    progress("Writing", n_done := n_done + len(scored), self._table.n_rows)
+
+        return Replayable(self.schema, self._table.n_rows, parts)
 
     def _resume_key(self) -> str | None:
         if not isinstance(table := self._table, TableFiles):
             return None
         scoring = recipe_as_dict(self._plan.recipe), self._plan.model.version, load_declared()
         return job_name("classify", table.path, table.digest, table.is_small, users_table.BATCH_ROWS, scoring)
-
-    def _join(self, own: pa.Table, scored: TileResult) -> pa.Table:
-        self.counts += cast(Counts, scored.counts)
-        if self._added_only:
-            return scored.rows.select(self._arranged.added)
-        return self._arranged.join(own, scored.rows)

@@ -22,11 +22,12 @@ from vo_qsel.io.arrow.output_types import output_type
 from vo_qsel.io.via_astropy.fits_header import BLOCK_BYTES, COLUMN_KEYS, header_bytes, table_cards
 from vo_qsel.io.writer_columns import (
     Column,
-    Parts,
+    Replayable,
     Source,
     chunks_of,
     columns_of,
     encode_pieces,
+    parts_of,
     pieces_of,
     replayable,
     with_null_values,
@@ -47,12 +48,12 @@ def encode_fits(source: Source, status: str | None = None) -> Iterator[bytes]:
             f"A FITS table holds at most {MAX_COLUMNS} columns, and this one has {len(source.schema)}. "
             "Write VOTable or Parquet instead."
         )
-    parts = replayable(source)
-    columns = _choose_null_storage(columns_of(source.schema, output_type), parts)
-    n_rows, repeats, heap_sizes = _measure(columns, parts)
+    rows = replayable(source)
+    columns = _choose_null_storage(columns_of(source.schema, output_type), rows)
+    repeats, heap_sizes = _measure(columns, rows)
     row_bytes, heap_bytes = sum(map(_cell_bytes, columns, repeats)), sum(heap_sizes)
     cards: dict[str, Any] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": row_bytes}
-    cards |= {"NAXIS2": n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
+    cards |= {"NAXIS2": rows.n_rows, "PCOUNT": heap_bytes, "GCOUNT": 1, "TFIELDS": len(columns)}
     for number, layout in enumerate(map(_layout, columns, repeats), 1):
         cards |= {f"{key}{number}": value for key, value in layout.items() if value is not None}
     for number, column in enumerate(columns, 1):
@@ -60,38 +61,33 @@ def encode_fits(source: Source, status: str | None = None) -> Iterator[bytes]:
         cards |= {f"{key}{number}": text for key, text in texts.items() if text}
     yield _PRIMARY + header_bytes(cards | table_cards(TableInfo.of(source.schema).with_status(status)))
 
-    pieces = _with_heap_pointers(pieces_of(parts(), columns, row_bytes), columns, heap_sizes)
+    pieces = _with_heap_pointers(pieces_of(parts_of(rows), columns, row_bytes), columns, heap_sizes)
     yield from encode_pieces(partial(_rows, columns, repeats), pieces)
     for index, column in enumerate(columns):
-        for part in parts() if column.is_ragged else ():
-            for (cells,) in pieces_of([part.select([index])], [column]):
-                yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
-    yield bytes(-(n_rows * row_bytes + heap_bytes) % BLOCK_BYTES)
+        for (cells,) in pieces_of(rows.parts([index]), [column]) if column.is_ragged else ():
+            yield column.elements(cells, b"\0").astype(column.dtype).tobytes()
+    yield bytes(-(rows.n_rows * row_bytes + heap_bytes) % BLOCK_BYTES)
 
 
-def _choose_null_storage(columns: list[Column], parts: Parts) -> list[Column]:
+def _choose_null_storage(columns: list[Column], rows: Replayable) -> list[Column]:
     """Choose how each integer column stores its nulls, which depends on the rows."""
-    for index, column in enumerate(columns):
-        # Readers disagree on whether TNULL applies before or after TZERO.
-        if column.type == pa.uint64() and any(
-            chunk.null_count for part in parts() for chunk in chunks_of(part, index, column)
-        ):
-            columns[index] = replace(column, type=pa.string())
-    return with_null_values(columns, parts, range(len(columns)))
+    unsigned = [index for index, column in enumerate(columns) if column.type == pa.uint64()]
+    # Readers disagree on whether TNULL applies before or after TZERO.
+    for index in {index for index, chunk in chunks_of(rows, columns, unsigned) if chunk.null_count}:
+        columns[index] = replace(columns[index], type=pa.string())
+    return with_null_values(columns, rows, range(len(columns)))
 
 
-def _measure(columns: Sequence[Column], parts: Parts) -> tuple[int, list[int], list[int]]:
-    """The rows, and for each column the elements in its longest cell and its bytes in the heap."""
-    n_rows, repeats, heap_sizes = 0, [math.prod(column.shape) for column in columns], [0] * len(columns)
-    varying = [(index, column) for index, column in enumerate(columns) if column.is_text or column.is_ragged]
-    for part in parts():
-        n_rows += len(part)
-        for index, column in varying:
-            for chunk in filter(len, chunks_of(part, index, column)):
-                counts = column.counts(chunk) if column.is_ragged else np.diff(offsets_of(chunk))
-                repeats[index] = max(repeats[index], int(counts.max()))
-                heap_sizes[index] += int(counts.sum()) * column.dtype.itemsize if column.is_ragged else 0
-    return n_rows, repeats, heap_sizes
+def _measure(columns: Sequence[Column], rows: Replayable) -> tuple[list[int], list[int]]:
+    """For each column, the elements in its longest cell and its bytes in the heap."""
+    repeats, heap_sizes = [math.prod(column.shape) for column in columns], [0] * len(columns)
+    varying = [index for index, column in enumerate(columns) if column.is_text or column.is_ragged]
+    for index, chunk in chunks_of(rows, columns, varying):
+        column = columns[index]
+        counts = column.counts(chunk) if column.is_ragged else np.diff(offsets_of(chunk))
+        repeats[index] = max(repeats[index], int(counts.max()))
+        heap_sizes[index] += int(counts.sum()) * column.dtype.itemsize if column.is_ragged else 0
+    return repeats, heap_sizes
 
 
 def _cell_bytes(column: Column, repeat: int) -> int:

@@ -28,11 +28,12 @@ from vo_qsel.io.text.writer import NOT_IN_XML, XML_ESCAPES, tabledata_rows
 from vo_qsel.io.votable.types import as_unicode, stored_type, votable_type
 from vo_qsel.io.writer_columns import (
     Column,
-    Parts,
+    Replayable,
     Source,
     chunks_of,
     columns_of,
     encode_pieces,
+    parts_of,
     pieces_of,
     replayable,
     with_null_values,
@@ -51,9 +52,9 @@ _BASE64_LINE_BYTES = 57
 
 def encode_votable(serialization: str, source: Source, status: str | None = None) -> Iterator[bytes]:
     """A VOTable whose rows are BINARY2, BINARY or TABLEDATA. ``status`` is TAP's QUERY_STATUS."""
-    parts = replayable(source)
-    columns = _fit_to_rows(columns_of(source.schema, stored_type), parts, serialization)
-    pieces = pieces_of(parts(), columns)
+    rows = replayable(source)
+    columns = _fit_to_rows(columns_of(source.schema, stored_type), rows, serialization)
+    pieces = pieces_of(parts_of(rows), columns)
     # DALI 4.4.1: OK comes before the table, and OVERFLOW after it.
     head = _head(columns, TableInfo.of(source.schema), status and "OK")
     if serialization == "TABLEDATA":
@@ -73,19 +74,16 @@ def votable_without_rows(schema: pa.Schema) -> str:
     return f"{_head(columns_of(schema, stored_type), TableInfo.of(schema), None)}</TABLE>\n{_END}"
 
 
-def _fit_to_rows(columns: list[Column], parts: Parts, serialization: str) -> list[Column]:
+def _fit_to_rows(columns: list[Column], rows: Replayable, serialization: str) -> list[Column]:
     """Choose what depends on the rows: which text needs Unicode, and which integers need a null value."""
-    unchecked = {index for index, column in enumerate(columns) if column.is_text}
-    for part in parts() if unchecked else ():
-        for index in list(unchecked):
-            if not all(map(is_ascii, chunks_of(part, index, columns[index]))):
-                columns[index] = replace(columns[index], field=as_unicode(columns[index].field))
-                unchecked.remove(index)
+    texts = [index for index, column in enumerate(columns) if column.is_text]
+    for index in {index for index, chunk in chunks_of(rows, columns, texts) if not is_ascii(chunk)}:
+        columns[index] = replace(columns[index], field=as_unicode(columns[index].field))
     # Null flags and empty cells mark a whole cell, never one element of a vector.
     unflagged = [
         index for index, column in enumerate(columns) if column.is_vector or serialization == "BINARY"
     ]
-    return with_null_values(columns, parts, unflagged)
+    return with_null_values(columns, rows, unflagged)
 
 
 def _head(columns: Sequence[Column], table: TableInfo, status: str | None) -> str:
