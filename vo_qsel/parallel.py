@@ -38,7 +38,10 @@ _this_thread = threading.local()
 
 
 def kernel(**options: Any) -> Callable[[Any], Any]:
-    """Compile a hot loop, or a function that one calls. Numba's cache sees edits to the loop's own file only."""
+    """Compile a hot loop, or a function that one calls. Numba's cache sees edits to the loop's own file only.
+
+    Copy arrays there with a loop: assigning one to a slice adds 2 s to the first run, to compile an error message.
+    """
     njit = partial(numba.njit, nogil=True, error_model="numpy", forceinline=True, **options)
 
     def decorate(function: Any) -> Any:

@@ -52,13 +52,12 @@ def _hull(x: Floats, y: Floats, count: int) -> tuple[float, int]:
 
 @kernel()
 def _densities(
-    ra: Floats, dec: Floats, cells: Integers, places: Integers, vectors: Floats, reach: float
+    ra: Floats, dec: Floats, starts: Integers, places: Integers, vectors: Floats, reach: float
 ) -> Floats:
-    """Sources per steradian around each centre. ``cells`` and ``places`` are the centres' `candidates`."""
+    """Sources per steradian around each centre. Its `candidates` are the ``places`` from its start to the next."""
     radius = math.sin(math.radians(reach))
     disc = math.pi * radius * radius
     out, x, y = np.empty(len(ra)), np.empty(len(places)), np.empty(len(places))
-    starts = np.searchsorted(cells, np.arange(len(ra) + 1))
     for cell in range(len(out)):
         sin_ra, cos_ra = math.sin(math.radians(ra[cell])), math.cos(math.radians(ra[cell]))
         sin_dec, cos_dec = math.sin(math.radians(dec[cell])), math.cos(math.radians(dec[cell]))
@@ -105,7 +104,8 @@ def local_density(
                 grid, ra[start : rows.stop], dec[start : rows.stop], reach_deg, len(usable)
             )
             done = slice(start, start := start + n_searched)
-            out[done] = _densities(ra[done], dec[done], near, places, vectors, reach_deg)
+            starts = np.searchsorted(near, np.arange(n_searched + 1))
+            out[done] = _densities(ra[done], dec[done], starts, places, vectors, reach_deg)
 
     over_rows(estimate, len(cells), 4096)
     return out[back] * math.radians(1 / 3600) ** 2

@@ -48,7 +48,8 @@ def _sum_over_sets(starts: Integers, rows: Integers, bits: Integers, odds: Float
                     weight = odds[pair] * after[here + n_sets + (used | bits[pair])]
                     after[here + used] += weight
                     out[pair] += before[here + used] * weight
-        out[first:stop] /= after[0]
+        for pair in range(first, stop):
+            out[pair] /= after[0]
     return out
 
 

@@ -117,5 +117,6 @@ def _sum_powers(rows: Singles, centres: Singles, weights: Singles) -> Floats:
                 # A float32 whose exponent bits are 127 - n is 2**-n.
                 power = np.int32((127 - np.int32(whole)) << 23).view(np.float32)
                 totals[lane] += weight * fraction * power
-        sums[start : start + width] = totals[:width]
+        for lane in range(width):
+            sums[start + lane] = totals[lane]
     return sums
