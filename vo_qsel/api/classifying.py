@@ -8,8 +8,8 @@ import pyarrow as pa
 from astropy.table import Table
 
 from vo_qsel.api.calls import plain_options, taking_options, warn
+from vo_qsel.io.arrow.arrays import map_columns
 from vo_qsel.io.arrow.metadata import ColumnInfo
-from vo_qsel.io.reader_common import map_if_large
 from vo_qsel.io.reading import as_arrow
 from vo_qsel.io.table_files import TableFiles
 from vo_qsel.io.table_source import TableInMemory
@@ -59,10 +59,10 @@ def classify(
 def _beside(given: Table, rows: pa.Table, own_names: Sequence[str], added: pa.Table) -> Table:
     """Copies of the caller's own columns keep their types and formats, and are quicker than converting back."""
     made = to_astropy(added)
-    own = map_if_large(
+    own = map_columns(
         lambda name: given[name].copy() if name in given.columns else to_astropy(rows.select([name]))[name],
         rows.schema.names,
-        added.nbytes,
+        len(added),
     )
     for column, field in zip(own, rows.schema, strict=True):
         if frame := ColumnInfo.of(field).frame:  # It may have come from the table's meta, which is not kept.

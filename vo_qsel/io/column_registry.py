@@ -6,8 +6,10 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from vo_qsel.io.arrow.buffers import from_values
 from vo_qsel.io.arrow.metadata import ColumnInfo, TableInfo
 from vo_qsel.io.votable.types import ARROW_TYPES
 
@@ -61,9 +63,11 @@ def templated_table(columns: Mapping[str, Any], **values: str) -> pa.Table:
 
 
 def _table(fields: list[pa.Field], columns: Iterable[Any]) -> pa.Table:
-    arrays = [
-        values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        for values in columns
-    ]
-    typed = [array.cast(field.type) for array, field in zip(arrays, fields, strict=True)]
+    typed = [_as_array(values).cast(field.type) for values, field in zip(columns, fields, strict=True)]
     return pa.Table.from_arrays(typed, schema=pa.schema(fields))
+
+
+def _as_array(values: Any) -> pa.Array | pa.ChunkedArray:
+    if type(values) is np.ndarray and values.dtype.kind in "bf":  # Arrow's own way is ten times slower.
+        return from_values(values)
+    return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)

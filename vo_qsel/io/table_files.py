@@ -4,7 +4,6 @@ import hashlib
 import mmap
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from isal import isal_zlib
 
 from vo_qsel.errors import InputError
 from vo_qsel.io.arrow.metadata import ColumnInfo, TableInfo
@@ -151,7 +151,7 @@ class TableFiles(TableSource):
                 file.path.open("rb") as opened,
                 mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data,
             ):
-                checksum = zlib.crc32(data, checksum)
+                checksum = isal_zlib.crc32(data, checksum)
         return f"crc32:{checksum:08x}:{sum(file.stamp[0] for file in self.files)}"
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:

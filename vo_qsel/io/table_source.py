@@ -36,10 +36,9 @@ class TableSource(ABC):
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Every row at once."""
 
+    @abstractmethod
     def parts(self, part_rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Every row, exactly so many at a time but for the last part. No rows make one empty part."""
-        whole = self.read(columns)
-        return (whole.slice(start, part_rows) for start in range(0, max(len(whole), 1), part_rows))
 
     def release(self) -> None:  # noqa: B027 - only rows from files can be let go
         """Free any rows that are held in memory, once they are not needed again."""
@@ -65,3 +64,8 @@ class TableInMemory(TableSource):
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         return self._rows if columns is None else self._rows.select(columns)
+
+    def parts(self, part_rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        # Rows first, so that an astropy table converts only the parts that are read.
+        parts = (self._rows.slice(start, part_rows) for start in range(0, max(self.n_rows, 1), part_rows))
+        return (part.select(self.schema.names if columns is None else columns) for part in parts)

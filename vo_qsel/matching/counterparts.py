@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.arrays import floats, ra_dec, side_by_side
+from vo_qsel.io.arrow.buffers import from_values
 from vo_qsel.io.column_registry import templated_table
 from vo_qsel.matching.best_pairs import choose_pairs
 from vo_qsel.matching.coverage import is_inside_coverage
@@ -152,12 +153,12 @@ def counterpart_columns(
     status[~unmatched] = Status.MATCHED
     outcome = {
         "status": _STATUS_WORDS.take(status),
-        "sep": pa.array(found.sep_arcsec, mask=unmatched),
-        "rivals": pa.array(np.minimum(found.rivals, 32_767), mask=unmatched),
-        "p_match": pa.array(found.p_match, mask=unmatched),
+        "sep": from_values(found.sep_arcsec, unmatched),
+        "rivals": from_values(np.minimum(found.rivals, 32_767), unmatched),
+        "p_match": from_values(found.p_match, unmatched),
     }
     if "pmra" in survey.roles:
-        outcome["motion_unknown"] = pa.array(found.motion_unknown, mask=unmatched)
+        outcome["motion_unknown"] = from_values(found.motion_unknown, unmatched)
     n_shifted_matches = int(2 * found.chance[status <= Status.NOT_DETECTED].sum(dtype=np.float64))
     payload = _payload(survey, nearby, found.index)
     return Counterparts(status, _match_columns(survey, outcome), payload, n_shifted_matches)
@@ -178,7 +179,7 @@ def attach_entries(
 def _payload(survey: Survey, nearby: pa.Table, index: NDArray[np.integer]) -> pa.Table:
     fields = (field for each in (survey, *survey.carried) for field in each.payload)
     names = [field.name for field in fields if field.name in nearby.schema.names]
-    return nearby.select(names).take(pa.array(index, mask=index < 0))
+    return nearby.select(names).take(from_values(index, index < 0))
 
 
 def astrometry_defaults(survey: Survey) -> AstrometryDefaults:

@@ -99,11 +99,16 @@ class Classification:
     def reader(self, store: Store, progress: Progress = silent) -> Iterator[Replayable]:
         """The rows, to be read within the block. A large table's scores survive an interruption."""
         if self._table.is_small and not self._scheduler:
-            results = list(on_all_cores(self._plan.work, self._plan.tiles()))
+            with declarations_read_once():
+                results = list(on_all_cores(self._plan.work, self._plan.tiles()))
             self.counts = Counts.total(vars(each.counts) for each in results)
             yield self._rows(lambda: (each.rows for each in results), silent)
             return
-        with workers(self._scheduler) as map_tiles, store.draft(self._resume_key()) as folder:
+        with (
+            declarations_read_once(),
+            workers(self._scheduler) as map_tiles,
+            store.draft(self._resume_key()) as folder,
+        ):
             spool, tiles = Spool(folder), self._plan.tiles()
             if self._scheduler:  # A pickled slice would carry the whole table that it was cut from.
                 tiles = (tile.take(np.arange(len(tile))) for tile in tiles)

@@ -55,8 +55,9 @@ def written_whole(path: Path) -> Iterator[pa.NativeFile]:
 def write_part(rows: Source, path: Path) -> None:
     schema = rows.schema
     text = [field.name for field in schema if pa.types.is_string(field.type)]
-    # Floats hardly compress, and statistics cost time: keep both for the columns where they pay.
-    compression = {field.name: "none" if pa.types.is_floating(field.type) else "lz4" for field in schema}
+    # Floats and sky cells hardly compress, and statistics cost time: keep both for the columns where they pay.
+    dense = {SKY_INDEX, *(field.name for field in schema if pa.types.is_floating(field.type))}
+    compression = {name: "none" if name in dense else "lz4" for name in schema.names}
     ordered = [name for name in (SKY_INDEX, "row_id", "ra", "dec") if name in schema.names]
     with (
         written_whole(path) as file,

@@ -1,14 +1,14 @@
 """Between Arrow columns, where missing is null, and the NumPy arrays of numerical code, where it is NaN."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from vo_qsel.parallel import in_threads
+from vo_qsel.parallel import Item, Result, in_threads
 
-_ROWS_WORTH_THREADS = 20_000
+_ROWS_WORTH_THREADS = 30_000
 
 
 def floats(table: pa.Table, name: str, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:
@@ -29,12 +29,17 @@ def side_by_side(*tables: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
 
 
+def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], n_rows: int) -> list[Result]:
+    """Share light work on each column among the free cores. On short columns, threads would only contend."""
+    return list(map(work, columns) if n_rows < _ROWS_WORTH_THREADS else in_threads(work, columns))
+
+
 def parallel_take(table: pa.Table, rows: pa.Array | pa.ChunkedArray) -> pa.Table:
     """``table.take(rows)``, with an Arrow table's columns shared among the free cores."""
     if len(rows) < _ROWS_WORTH_THREADS or not isinstance(table, pa.Table):
         return table.take(rows)
-    columns = in_threads(lambda column: column.take(rows), table.columns)
-    return pa.Table.from_arrays(list(columns), schema=table.schema)
+    columns = map_columns(lambda column: column.take(rows), table.columns, len(rows))
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def reader_of(schema: pa.Schema, parts: Iterable[pa.Table]) -> pa.RecordBatchReader:

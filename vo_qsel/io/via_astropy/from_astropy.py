@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from astropy.table import Column, Row, Table
 from numpy.typing import NDArray
 
 from vo_qsel.errors import InputError
-from vo_qsel.io.arrow.arrays import parallel_take
+from vo_qsel.io.arrow.arrays import map_columns, parallel_take
 from vo_qsel.io.arrow.buffers import (
     cut_evenly,
     from_values,
@@ -23,7 +24,7 @@ from vo_qsel.io.arrow.buffers import (
 from vo_qsel.io.arrow.frames import Frame, with_table_frame
 from vo_qsel.io.arrow.metadata import ColumnInfo, TableInfo
 from vo_qsel.io.arrow.names import unique_names
-from vo_qsel.io.reader_common import check_width, map_if_large, normalise_table, reading
+from vo_qsel.io.reader_common import check_width, normalise_table, reading
 from vo_qsel.io.via_astropy.fits_header import table_info, unescape
 from vo_qsel.io.via_astropy.to_astropy import IN_META
 
@@ -42,7 +43,7 @@ class OnDemand:
         fields = []
         for name, (_, column, info) in zip(names, described, strict=True):
             if isinstance(column, Column) and column.ndim == 1 and column.dtype.kind in "biufSU":
-                self._arrays[name], arrow_type = column.data, arrow_column(name, column.data[:0]).type
+                self._arrays[name], arrow_type = column.data, _arrow_type(column.dtype)
             else:  # Only its values can tell its type, or whether it is of any use.
                 self._converted[name] = arrow_column(name, column)
                 arrow_type = self._converted[name].type
@@ -65,6 +66,15 @@ class OnDemand:
         schema = pa.schema(map(self.schema.field, names), self.schema.metadata)
         return pa.Table.from_arrays([self._converted[name] for name in names], schema=schema)
 
+    def slice(self, start: int, n_rows: int) -> "OnDemand":
+        if not start and n_rows >= len(self):
+            return self
+        part, rows = copy(self), np.s_[start : start + n_rows]
+        part._arrays = {name: values[rows] for name, values in self._arrays.items()}
+        part._converted = {name: values[rows] for name, values in self._converted.items()}
+        part._n_rows = len(range(len(self))[rows])
+        return part
+
     def take(self, rows: NDArray[np.integer] | pa.Array) -> pa.Table:
         rows = pa.array(rows)
         if rows.null_count or 2 * len(rows) > len(self):
@@ -75,12 +85,16 @@ class OnDemand:
         )
         return pa.Table.from_arrays([columns[name] for name in self.schema.names], schema=self.schema)
 
-    def _arrow_columns(self, names: Sequence[str], rows: Any = slice(None)) -> dict[str, pa.Array]:
-        n_rows = len(self) if isinstance(rows, slice) else len(rows)
-        n_bytes = n_rows * sum(self._arrays[name].itemsize for name in names)
+    def _arrow_columns(self, names: Sequence[str], rows: Any = np.s_[:]) -> dict[str, pa.Array]:
+        n_rows = len(rows) if isinstance(rows, np.ndarray) else len(self)
         with reading(self._what):
-            columns = map_if_large(lambda name: arrow_column(name, self._arrays[name][rows]), names, n_bytes)
+            columns = map_columns(lambda name: arrow_column(name, self._arrays[name][rows]), names, n_rows)
         return dict(zip(names, columns, strict=True))
+
+
+@lru_cache(maxsize=256)
+def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
+    return arrow_column("", np.empty(0, dtype)).type
 
 
 def arrow_table(source: Any) -> pa.Table:

@@ -1,5 +1,6 @@
 """From Arrow tables, used inside, to the astropy tables that the Python API gives."""
 
+import mmap
 import warnings
 from functools import lru_cache
 from itertools import pairwise
@@ -12,19 +13,18 @@ from astropy import units
 from astropy.table import Table
 from numpy.typing import NDArray
 
-from vo_qsel.io.arrow.buffers import (
-    bytes_of,
-    running_total,
-)
+from vo_qsel.io.arrow.arrays import map_columns
+from vo_qsel.io.arrow.buffers import bytes_of, running_total
 from vo_qsel.io.arrow.metadata import ColumnInfo, TableInfo
 from vo_qsel.io.arrow.names import unique_names
 from vo_qsel.io.arrow.output_types import elements_of, fixed_shape, is_date, output_type, to_output_type
-from vo_qsel.io.reader_common import map_if_large
 from vo_qsel.parallel import over_rows
 
 IN_META = ("ucd", "utype", "xtype", "frame")
+_FLOATS = (pa.float32(), pa.float64())
 _MAX_PADDED_CHARACTERS = 1000  # NumPy gives every cell the room of the longest
 _TEXT_BLOCK_CHARACTERS = 1 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 def to_astropy(table: pa.Table) -> Table:
@@ -32,7 +32,7 @@ def to_astropy(table: pa.Table) -> Table:
     names = unique_names(table.schema.names, ignore_case=False)
     own = TableInfo.of(table.schema)
     titles = {key: value for key, value in [("name", own.name), ("description", own.description)] if value}
-    arrays = map_if_large(_numpy_column, table.columns, table.get_total_buffer_size())
+    arrays = map_columns(_numpy_column, table.columns, len(table))
     result = Table(arrays, names=names, meta=own.provenance | titles, copy=False)
     for field, column in zip(table.schema, result.itercols(), strict=True):
         if field.metadata:
@@ -43,12 +43,12 @@ def to_astropy(table: pa.Table) -> Table:
 
 
 def _numpy_column(column: pa.ChunkedArray) -> NDArray[Any]:
+    if column.type in _FLOATS:  # Joining chunks, or filling nulls, makes the one copy that is needed.
+        return _mask_nulls(np.require(column.to_numpy(), requirements="W"), column)
     is_native = pa.types.is_integer(column.type) or is_date(column.type) or pa.types.is_duration(column.type)
     column = column if is_native else to_output_type(column, output_type(column.type))
     if column.type == pa.string():
         return _mask_nulls(_text(column), column)
-    if pa.types.is_floating(column.type) and column.num_chunks > 1:  # Joining them makes the one copy needed.
-        return _mask_nulls(np.require(column.to_numpy(), requirements="W"), column)
     cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_list(cells.type):
         return _mask_nulls(_ragged(cells), cells)
@@ -72,6 +72,9 @@ def _text(cells: pa.ChunkedArray) -> NDArray[Any]:
     if width > _MAX_PADDED_CHARACTERS:
         return cells.fill_null("").to_numpy()
     text = np.zeros(len(cells), f"<U{width}")
+    if text.nbytes > _HUGE_PAGE_BYTES and 2 * cells.null_count > len(cells):
+        # NumPy asks for huge pages, so a few flags among nulls would make all of them take memory.
+        text = np.frombuffer(mmap.mmap(-1, text.nbytes, access=mmap.ACCESS_COPY), text.dtype)
 
     def fill(rows: slice) -> None:
         block = cells[rows].combine_chunks()

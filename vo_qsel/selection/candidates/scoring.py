@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.arrays import floats, side_by_side
+from vo_qsel.io.arrow.buffers import from_values
 from vo_qsel.io.column_registry import declared_table
 from vo_qsel.models.interface import Flag, Model
 from vo_qsel.selection.candidates.cuts import passes_cuts, z_or_redder
@@ -34,7 +35,7 @@ def score_sources(
     described = declared_table(
         {
             "qsel_flags": _FLAG_WORDS.take(scores.flags | flags | _position_flags(sources)),
-            "is_extended": pa.array(extended == 1, mask=np.isnan(extended)),
+            "is_extended": from_values(extended == 1, np.isnan(extended)),
             **{f"{band}0": values for band, values in magnitudes.items()},
         }
     )

@@ -1,9 +1,9 @@
 """Finding a column in somebody else's table, and reading its values in our units."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from vo_qsel.io.arrow.buffers import is_ascii
 from vo_qsel.io.arrow.metadata import ColumnInfo
 from vo_qsel.io.table_source import TableInMemory, TableSource
 from vo_qsel.options import Option
+from vo_qsel.parallel import Result, in_threads
 from vo_qsel.surveys.columns import units
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -118,6 +119,10 @@ class Header:
         """Every value of one column, as for `parts`."""
         return (values_of(part, choice) for part in self.parts(choice))
 
+    def tallies(self, choice: ColumnChoice, tally: Callable[[pa.ChunkedArray], Result]) -> Iterator[Result]:
+        """``tally`` of each part of a column's `values`, on all cores if there are several parts."""
+        return (in_threads if self.table.n_rows > _PART_ROWS else map)(tally, self.values(choice))
+
     def mostly_within(self, choice: ColumnChoice, low: float, high: float, needs_some: bool = False) -> bool:
         """Whether most of a column's numbers lie in a range, leaving aside placeholders such as 0, −1 and 99.
 
@@ -125,14 +130,10 @@ class Header:
         """
         if (key := (choice, low, high, needs_some)) in self._within:
             return self._within[key]
-        n_cells = n_numbers = n_stated = n_within = 0
-        for part in self.values(choice):
-            values = as_floats(part)
-            n_cells += len(part) - (as_text(part) if is_text(part.type) else part).null_count
-            n_numbers += int(np.count_nonzero(~np.isnan(values)))
-            is_stated = (values > 0) & (values < 1e10) & ~np.isin(np.floor(values), _NINES)
-            n_stated += int(np.count_nonzero(is_stated))
-            n_within += int(np.count_nonzero(is_stated & (values > low) & (values < high)))
+        totals = np.zeros(4, int)
+        for counts in self.tallies(choice, partial(_count_within, low, high)):
+            totals += counts
+            n_cells, n_numbers, n_stated, n_within = totals.tolist()
             if 2 * max(n_within, n_stated - n_within) > self.table.n_rows:  # The rest cannot outvote these.
                 break
         if not n_numbers:
@@ -210,6 +211,15 @@ class Header:
         more = len(self.names) - _LISTED_COLUMNS
         shown = ", ".join(self.names[:_LISTED_COLUMNS])
         return f"The columns are: {shown}{f' and {more} more' if more > 0 else ''}."
+
+
+def _count_within(low: float, high: float, part: pa.ChunkedArray) -> list[int]:
+    """How many cells are filled, hold numbers, hold no placeholder, and then lie in the range."""
+    values = as_floats(part)
+    is_stated = (values > 0) & (values < 1e10) & ~np.isin(np.floor(values), _NINES)
+    tests = ~np.isnan(values), is_stated, is_stated & (values > low) & (values < high)
+    n_blank = (as_text(part) if is_text(part.type) else part).null_count
+    return [len(part) - n_blank, *map(np.count_nonzero, tests)]
 
 
 def is_text(arrow_type: pa.DataType) -> bool:

@@ -1,7 +1,7 @@
 """A survey's columns besides its bands: ids, shapes, flags, spectra, radio fluxes and the like."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -94,38 +94,39 @@ def _values_fit(header: Header, survey: Survey, role: str, pick: ColumnChoice) -
         return header.mostly_within(pick, 0, _HIGHEST_REDSHIFT)
     if role not in survey.looks_like:
         return True
-    n_stated = n_fitting = 0
-    words: set[str] = set()
-    for texts, counts in _distinct_texts(header, pick, role.endswith("_id")):
+
+    def tally(part: pa.ChunkedArray) -> tuple[int, int, list[str]]:
+        texts, counts = _distinct_texts(part, role.endswith("_id"))
         is_stated = ~pc.is_in(texts, pa.array([*SAYS_NOTHING, None])).to_numpy()
         fits = pc.match_substring_regex(texts, f"^(?:{survey.looks_like[role]})$", ignore_case=True)
-        n_stated += counts[is_stated].sum()
-        n_fitting += counts[is_stated & fits.fill_null(False).to_numpy()].sum()
-        if role == "sdss_type":
-            words.update(texts.filter(is_stated & np.isnan(as_floats(texts))).to_pylist())
-        elif n_stated - n_fitting > (1 - _MOST) * header.table.n_rows + 1:  # The rest cannot outvote these.
-            return False
+        words = (
+            texts.filter(is_stated & np.isnan(as_floats(texts))).to_pylist() if role == "sdss_type" else []
+        )
+        return counts[is_stated].sum(), counts[is_stated & fits.fill_null(False).to_numpy()].sum(), words
+
+    n_stated, n_fitting, words = 0, 0, set[str]()
+    for more_stated, more_fitting, more_words in header.tallies(pick, tally):
+        n_stated, n_fitting, words = n_stated + more_stated, n_fitting + more_fitting, words.union(more_words)
+        if role != "sdss_type" and n_stated - n_fitting > (1 - _MOST) * header.table.n_rows + 1:
+            return False  # The rest cannot outvote these.
     if words:  # Under "class" they are spectroscopic labels, and so they are under "type" if any is no shape.
         return fold_name(pick.name) == "type" and words <= _SHAPE_WORDS
     return bool(n_fitting >= _MOST * n_stated)
 
 
-def _distinct_texts(
-    header: Header, pick: ColumnChoice, is_id: bool
-) -> Iterator[tuple[pa.ChunkedArray, np.ndarray]]:
-    """A column's values in capitals, with how often each comes. Whole-number ids are known by their length."""
-    for part in header.values(pick):
-        if is_id and pa.types.is_integer(part.type):
-            ids = np.sort(part.drop_null().to_numpy())
-            ids = ids[np.searchsorted(ids, 1) :].astype(np.uint64)
-            n_shorter = np.searchsorted(ids, 10 ** np.arange(19, dtype=np.uint64))
-            counts = np.diff(n_shorter, append=len(ids))
-            yield pa.chunked_array([["1" * length for length in range(1, 20)]]), counts
-        elif is_id:  # These seldom repeat.
-            yield pc.utf8_upper(as_text(part)), np.ones(len(part), int)
-        else:
-            distinct = pc.value_counts(part)
-            yield pc.utf8_upper(as_text(pa.chunked_array([distinct.field(0)]))), distinct.field(1).to_numpy()
+def _distinct_texts(part: pa.ChunkedArray, is_id: bool) -> tuple[pa.ChunkedArray, np.ndarray]:
+    """Some values in capitals, with how often each comes. Whole-number ids are known by their length."""
+    if is_id and pa.types.is_integer(part.type):
+        ids = np.sort(part.drop_null().to_numpy())
+        ids = ids[np.searchsorted(ids, 1) :].astype(np.uint64)
+        n_shorter = np.searchsorted(ids, 10 ** np.arange(19, dtype=np.uint64))
+        return pa.chunked_array([["1" * length for length in range(1, 20)]]), np.diff(
+            n_shorter, append=len(ids)
+        )
+    if is_id:  # These seldom repeat.
+        return pc.utf8_upper(as_text(part)), np.ones(len(part), int)
+    distinct = pc.value_counts(part)
+    return pc.utf8_upper(as_text(pa.chunked_array([distinct.field(0)]))), distinct.field(1).to_numpy()
 
 
 def has_lost_digits(header: Header, pick: ColumnChoice) -> bool:

@@ -12,7 +12,7 @@ from vo_qsel.selection.request import Cuts
 from vo_qsel.surveys.columns.header import ColumnChoices
 from vo_qsel.surveys.columns.normalise import convert
 from vo_qsel.surveys.columns.recognise import pick_columns
-from vo_qsel.surveys.declaration import survey_named
+from vo_qsel.surveys.declaration import declarations_read_once, survey_named
 from vo_qsel.surveys.photometry import BANDS, STAR_TYPE
 
 _DEREDDENED = (*(f"dered_psf_{band}" for band in BANDS), "sdss_type")
@@ -29,6 +29,7 @@ def _picks(names: tuple[str, ...]) -> ColumnChoices:
     return pick_columns(pa.table({name: [1.0] for name in names}), {name: name for name in names})[0]
 
 
+@declarations_read_once()
 def scored(args: Sequence[pa.Array]) -> pa.Table:
     """From five dereddened magnitudes of a point source, or five observed ones and a position."""
     names = _OBSERVED if len(args) == len(_OBSERVED) else _DEREDDENED
