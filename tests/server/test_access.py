@@ -42,7 +42,8 @@ def job_ids(response):
 def test_a_wrong_host_header_is_refused(url, host, path):
     response = requests.get(url + path, headers={"Host": host})
     assert response.status_code == 400
-    assert "does not answer to the host" in response.text
+    # The newest waitress refuses a malformed name before we see it.
+    assert "does not answer to the host" in response.text or "Invalid Host header" in response.text
 
 
 def test_the_hosts_that_a_service_answers_to(client_of):
