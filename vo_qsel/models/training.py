@@ -20,7 +20,8 @@ from vo_qsel.models.trained.cross_validation import fit, held_out, tested_rows_i
 from vo_qsel.models.trained.labels import read_labelled
 from vo_qsel.models.trained.methods import make_estimator, method_of
 from vo_qsel.models.trained.metrics import measure
-from vo_qsel.models.trained.model import Record, TrainedModel, assess_rows, fingerprints
+from vo_qsel.models.trained.model import TrainedModel, assess_rows, fingerprints
+from vo_qsel.models.trained.model_file import Record
 from vo_qsel.models.trained.samples import Sample, make_sample, wanted_inputs
 from vo_qsel.models.trained.training_domain import QuasarMap
 from vo_qsel.options import Option

@@ -9,7 +9,7 @@ from vo_qsel.models.first_use import untrained_methods
 from vo_qsel.models.registry import DEFAULT_MODEL, stored_names, stored_path
 from vo_qsel.models.trained.inputs import in_words
 from vo_qsel.models.trained.metrics import CLASS_MIX_CAVEAT, METRICS, METRICS_LEGEND
-from vo_qsel.models.trained.model import Record, read_record
+from vo_qsel.models.trained.model_file import Record, read_record
 from vo_qsel.reports.page import Block, Table, per_cent
 
 
