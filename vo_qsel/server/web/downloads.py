@@ -128,9 +128,8 @@ def _attachment(text: str | bytes, media_type: str, filename: str) -> Response:
 @blueprint.get("/<name>/forecast")
 def forecast(name: str) -> Response:
     chosen = _targets(name)
-    return jsonify(
-        n_targets=len(chosen.rows), forecast=chosen.forecast, notes=chosen.notes(name_options=False)
-    )
+    notes = list(map(note_on_page, chosen.notes(name_options=False)))
+    return jsonify(n_targets=len(chosen.rows), forecast=chosen.forecast, notes=notes)
 
 
 @blueprint.get("/<name>/targets.<ending>")
