@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import vo_qsel
-from tests.selection.skies import saved, selected
+from tests.selection.skies import objects, saved, selected
 from tests.selection.test_primaries import PLACES, archives, command, last_run  # noqa: F401
 from tests.selection.xray_lists import RADIO, XRAY, Truth, is_host, simulated_list, worst_gap
 from tests.surveys.native_tables import made_up, scattered
@@ -309,3 +309,14 @@ def test_a_list_that_the_survey_covers_in_part_says_how_many_rows_it_lacks(
     assert "may lie outside" not in command(
         f"select --table {saved(tmp_path, 'in.csv', vague(*PLACES, error_arcsec))}"
     )
+
+
+def test_a_targets_neighbour_may_be_its_runner_up(command, tmp_path):
+    ra, dec = scattered(150, 2, 0.09, 40)
+    pair = offset(ra[:1], dec[:1], np.array([3.0]), np.array([0.0]))
+    catalog = saved(tmp_path, "sdss.csv", objects(np.append(ra, pair[0]), np.append(dec, pair[1])))
+    table = saved(tmp_path, "x.csv", {"ra": ra[:1], "dec": dec[:1]})
+    command(f"select --table {table} --error 1 --catalog sdss={catalog} --offline --name x")
+    targets = vo_qsel.targets("x")
+    assert targets["neighbour_sep"].tolist() == pytest.approx([3], abs=0.01)
+    assert "a pair or a lens" in " ".join(targets.meta["target_notes"])

@@ -8,6 +8,7 @@ from vo_qsel.io.arrow.arrays import floats, ra_dec
 from vo_qsel.matching.by_distance import match
 from vo_qsel.observing.source_lookup import sources_near
 from vo_qsel.sky.pairs import Pairs
+from vo_qsel.sky.sphere import ARCSEC_PER_DEG, separation_deg
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.declaration import load_surveys
 from vo_qsel.surveys.repeats import SAME_OBJECT_ARCSEC
@@ -36,6 +37,14 @@ def nearest_neighbours(run: Run, rows: pa.Table) -> dict[str, NDArray[np.floatin
         nearest = pairs.take(np.unique(pairs.left, return_index=True)[1])
         sep_arcsec[alone[nearest.left]] = nearest.sep_arcsec
         p_qso[alone[nearest.left]] = floats(sources, "p_qso")[nearest.right]
+    # The run of an X-ray or radio list holds one source for each row, but also knows of the row's runner-up.
+    runner_up = floats(rows, "runner_up_ra"), floats(rows, "runner_up_dec")
+    rival_arcsec = ARCSEC_PER_DEG * separation_deg(*ra_dec(rows), *runner_up)
+    is_nearer = rival_arcsec < np.nan_to_num(sep_arcsec, nan=np.inf)
+    sep_arcsec[is_nearer], p_qso[is_nearer] = (
+        rival_arcsec[is_nearer],
+        floats(rows, "runner_up_p_qso")[is_nearer],
+    )
     return {"neighbour_sep": sep_arcsec, "neighbour_p_qso": p_qso}
 
 
