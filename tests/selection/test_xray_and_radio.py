@@ -311,7 +311,7 @@ def test_a_list_that_the_survey_covers_in_part_says_how_many_rows_it_lacks(
     )
 
 
-def test_a_targets_neighbour_may_be_its_runner_up(command, tmp_path):
+def test_targets_know_of_the_runner_up_and_the_report_of_the_weighing(command, tmp_path):
     ra, dec = scattered(150, 2, 0.09, 40)
     pair = offset(ra[:1], dec[:1], np.array([3.0]), np.array([0.0]))
     catalog = saved(tmp_path, "sdss.csv", objects(np.append(ra, pair[0]), np.append(dec, pair[1])))
@@ -320,3 +320,5 @@ def test_a_targets_neighbour_may_be_its_runner_up(command, tmp_path):
     targets = vo_qsel.targets("x")
     assert targets["neighbour_sep"].tolist() == pytest.approx([3], abs=0.01)
     assert "a pair or a lens" in " ".join(targets.meta["target_notes"])
+    command("report x -o x.html")
+    assert "For 1 position, its probability of being the counterpart" in (tmp_path / "x.html").read_text()

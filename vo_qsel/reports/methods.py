@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,14 @@ _CITATION = re.compile(r"\(([^()]*\b(?:19|20)\d\d)\)")
 
 def methods(run: Run, function: SelectionFunction | None) -> str:
     sample = sample_of(run)
-    return " ".join([*_data(run, sample), *_scores(run, sample), *_completeness(function), *_checks(run)])
+    parts = (
+        _data(run, sample),
+        _counterparts(run),
+        _scores(run, sample),
+        _completeness(function),
+        _checks(run),
+    )
+    return " ".join(chain(*parts))
 
 
 def _data(run: Run, sample: pa.Table) -> Iterator[str]:
@@ -46,6 +54,18 @@ def _data(run: Run, sample: pa.Table) -> Iterator[str]:
             f"Galactic reddening, with a median E(B−V) of {np.nanmedian(ebv):.3f}, is from {origin}, with "
             "coefficients after Schlafly & Finkbeiner (2011)."
         )
+
+
+def _counterparts(run: Run) -> Iterator[str]:
+    """For an X-ray or radio list, whose summary alone has this count."""
+    for words, n_likely in run.summary.counts.items():
+        if words.startswith("with a likely one"):
+            yield (
+                "We weighed every optical source near each listed position by its offset, magnitude, shape and "
+                "probability of being a quasar, against the density of such sources on the sky, and scored the most "
+                f"probable one. For {number_of(n_likely, 'position')}, its probability of being the counterpart is at "
+                "least 0.5, and we flagged it otherwise."
+            )
 
 
 def _cited(survey: Survey, sample: pa.Table, is_simulated: bool) -> str:
