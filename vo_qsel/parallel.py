@@ -64,13 +64,14 @@ def in_threads(
     if threads is None and getattr(_this_thread, "has_one_core", False):
         yield from map(work, items)
         return
-    threads = threads or CORES
+    # While one core has a long item, the others need some short ones to go on with.
+    threads, most_ahead = (threads, threads) if threads else (CORES, 2 * CORES)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
                 pending.append(pool.submit(copy_context().run, work, item))
-                while len(pending) > threads or (pending and pending[0].done()):
+                while len(pending) > most_ahead or (pending and pending[0].done()):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

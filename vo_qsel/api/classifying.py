@@ -1,6 +1,7 @@
 """``classify``."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import pyarrow as pa
 from astropy.table import Table
 
 from vo_qsel.api.calls import plain_options, taking_options, warn
-from vo_qsel.io.arrow.arrays import map_columns
 from vo_qsel.io.arrow.metadata import ColumnInfo
 from vo_qsel.io.reading import as_arrow
 from vo_qsel.io.table_files import TableFiles
@@ -43,12 +43,13 @@ def classify(
     is_astropy = isinstance(table, Table)
     in_memory = on_demand if is_astropy else as_arrow
     rows = TableFiles(table) if isinstance(table, str | Path) else TableInMemory(in_memory(table))
-    classification = Classification(request, rows, scorer, added_only=is_astropy)
-    with classification.reader(store, progress) as reader:
-        scored = reader.read_all()
-    result = (
-        _beside(table, rows.read(), classification.own_names, scored) if is_astropy else to_astropy(scored)
-    )
+    with ThreadPoolExecutor(1) as background:
+        copied = background.submit(table.copy) if is_astropy else None
+        classification = Classification(request, rows, scorer, added_only=is_astropy)
+        with classification.reader(store, progress) as reader:
+            result = to_astropy(reader.read_all())
+    if copied:
+        result = _beside(copied.result(), rows.read(), classification.own_names, result)
     result.meta["columns_taken"] = dict(classification.columns_taken)
     result.meta["read_as"] = classification.by_survey
     result.meta["caveats"] = classification.caveats
@@ -56,14 +57,12 @@ def classify(
     return result
 
 
-def _beside(given: Table, rows: pa.Table, own_names: Sequence[str], added: pa.Table) -> Table:
-    """Copies of the caller's own columns keep their types and formats, and are quicker than converting back."""
-    made = to_astropy(added)
-    own = map_columns(
-        lambda name: given[name].copy() if name in given.columns else to_astropy(rows.select([name]))[name],
-        rows.schema.names,
-        len(added),
-    )
+def _beside(given: Table, rows: pa.Table, own_names: Sequence[str], made: Table) -> Table:
+    """A copy of the caller's table keeps its types and formats, and is quicker than converting back."""
+    own = [
+        given[name] if name in given.columns else to_astropy(rows.select([name]))[name]
+        for name in rows.schema.names
+    ]
     for column, field in zip(own, rows.schema, strict=True):
         if frame := ColumnInfo.of(field).frame:  # It may have come from the table's meta, which is not kept.
             column.info.meta = {**(column.info.meta or {}), "frame": frame}

@@ -149,7 +149,7 @@ def _gather(
                         found[count] = place
                         count += 1
                     if count == most:
-                        break
+                        return count
                 slot, n_slots = 0, n_slots - (stop - slot)
     return count
 
