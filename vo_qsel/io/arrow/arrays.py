@@ -35,9 +35,15 @@ def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], n_rows:
 
 
 def parallel_take(table: pa.Table, rows: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """``table.take(rows)``, with an Arrow table's columns shared among the free cores."""
-    if len(rows) < _ROWS_WORTH_THREADS or not isinstance(table, pa.Table):
+    """``table.take(rows)``, with an Arrow table's batches or columns shared among the free cores."""
+    if not isinstance(table, pa.Table):
         return table.take(rows)
+    batches, places = table.to_batches(), np.asarray(rows)
+    if len(batches) > 1 and not rows.null_count and (places[1:] >= places[:-1]).all():
+        # Arrow would first join the batches, in a copy of the whole table.
+        starts = np.cumsum([0, *map(len, batches[:-1])])
+        parts = zip(batches, starts, np.split(places, np.searchsorted(places, starts[1:])), strict=True)
+        return pa.Table.from_batches(in_threads(lambda part: part[0].take(part[2] - part[1]), parts))
     columns = map_columns(lambda column: column.take(rows), table.columns, len(rows))
     return pa.Table.from_arrays(columns, schema=table.schema)
 

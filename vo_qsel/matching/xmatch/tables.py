@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from vo_qsel.errors import LimitError
+from vo_qsel.io.arrow.arrays import parallel_take
 from vo_qsel.io.table_files import LIMIT_VARIABLE, TableFiles, in_memory_bytes
 from vo_qsel.io.table_source import TableSource
 from vo_qsel.matching.epochs import pairs_at_common_epoch
@@ -94,7 +95,11 @@ def _beside_a_short_list(
             rows = np.flatnonzero(neighbours.any_near(own.ra, own.dec))
         if own.has_epochs:  # Keep one dated row, or the match might find no epochs and drop the motions.
             rows = np.append(rows, np.flatnonzero(np.isfinite(own.epochs(np.arange(len(part)))))[:1])
-        return part.take(distinct_rows(rows)[0]), len(part), int(has_position(own.ra, own.dec).sum())
+        return (
+            parallel_take(part, pa.array(distinct_rows(rows)[0])),
+            len(part),
+            int(has_position(own.ra, own.dec).sum()),
+        )
 
     kept, n_read, n_placed, n_bytes = [], 0, 0, 0
     for rows, n_rows, n_with_position in on_all_cores(
