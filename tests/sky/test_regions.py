@@ -183,3 +183,14 @@ def test_a_file_that_is_no_moc_is_refused(tmp_path, content, message):
         (tmp_path / "moc").write_bytes(content)
     with pytest.raises(InputError, match=message):
         Moc.read(tmp_path / "moc")
+
+
+@pytest.mark.parametrize("centre", [(0.0, 0.0), (45.0, 41.8), (200.0, -89.9)])
+@pytest.mark.parametrize("radius", [0.0, 0.004, 0.05, 0.3])
+def test_crowded_patches_hold_and_cover_exactly_what_is_within_the_radius(centre, radius):
+    rng = np.random.default_rng(1)
+    patches = Patches(*scattered(rng, 10_000, centre, 0.3), radius)
+    ra, dec = np.hstack([scattered(rng, 500, centre, 0.4 + radius), [patches.ra[::999], patches.dec[::999]]])
+    near = distances_arcsec(ra, dec, patches.ra, patches.dec).min(axis=1) <= radius * 3600 + 1e-6
+    assert (patches.contains(ra, dec) == near).all()
+    assert ranges.holds(patches.index_ranges(), healpix.nested_index(ra[near], dec[near])).all()

@@ -13,9 +13,14 @@ from numpy.typing import ArrayLike
 from vo_qsel.errors import InputError
 from vo_qsel.sky import healpix, ranges, sphere
 from vo_qsel.sky.healpix import MAX_ORDER
-from vo_qsel.sky.pairs import Neighbours
+from vo_qsel.sky.pairs import Neighbours, coordinates
 from vo_qsel.sky.ranges import Ranges
-from vo_qsel.sky.sphere import SKY_DEG2, Floats, Mask
+from vo_qsel.sky.sphere import SKY_DEG2, Floats, Integers, Mask
+
+_CROWD = 8
+"""So many positions in a cell about as wide as their radius."""
+_ORDERS_NARROWER = 3
+"""From cells that are wider than a distance to those whose every two points are within it."""
 
 
 class Region(ABC):
@@ -299,14 +304,34 @@ class Patches(Region):
         self.radius_deg = float(radius_deg)
 
     def contains(self, ra_deg: ArrayLike, dec_deg: ArrayLike, margin_deg: float = 0.0) -> Mask:
-        radius_arcsec = min(self.radius_deg + margin_deg, 180) * sphere.ARCSEC_PER_DEG
-        return (
-            Neighbours(self.ra, self.dec, radius_arcsec).any_near(ra_deg, dec_deg).reshape(np.shape(ra_deg))
-        )
+        ra, dec = coordinates(ra_deg, dec_deg)
+        radius_deg, inside = min(self.radius_deg + margin_deg, 180), np.zeros(len(ra), bool)
+        if self._are_crowded(radius_deg):
+            # A search would be slow, but most rows share a cell narrower than the radius with some position.
+            order = healpix.order_wider_than(radius_deg) + _ORDERS_NARROWER
+            inside = ranges.holds(ranges.of_cells(self._cells(order), order), healpix.nested_index(ra, dec))
+        neighbours, rest = Neighbours(self.ra, self.dec, radius_deg * sphere.ARCSEC_PER_DEG), ~inside
+        inside[rest] = neighbours.any_near(ra[rest], dec[rest])
+        return inside.reshape(np.shape(ra_deg))
 
     def index_ranges(self, margin_deg: float = 0.0) -> Ranges:
+        radius_deg = self.radius_deg + margin_deg
+        if not radius_deg:
+            return ranges.of_cells(self._indices, MAX_ORDER)
         levels = int(np.clip(math.log(30_000 / max(len(self.ra), 1), 4), 0, 5))
-        return ranges.of_cones(self.ra, self.dec, self.radius_deg + margin_deg, levels)
+        if not levels and self._are_crowded(radius_deg):  # Together they reach all their cells' neighbours.
+            order = healpix.order_wider_than(radius_deg)
+            return ranges.of_cells(healpix.neighbourhoods(self._cells(order), order), order)
+        return ranges.of_cones(self.ra, self.dec, radius_deg, levels)
+
+    def _cells(self, order: int) -> Integers:
+        """Those that hold a position."""
+        cells = self._indices >> healpix.shift_to(order)
+        return cells[np.diff(cells, prepend=-1) > 0]
+
+    def _are_crowded(self, radius_deg: float) -> bool:
+        order = healpix.order_wider_than(radius_deg)
+        return 0 <= order <= MAX_ORDER - _ORDERS_NARROWER and _CROWD * len(self._cells(order)) < len(self.ra)
 
     def near(self, part: Ranges, margin_deg: float = 0.0) -> "Patches":
         reach = ranges.widen(part, self.radius_deg + margin_deg)
