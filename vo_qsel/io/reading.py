@@ -12,7 +12,7 @@ from isal import igzip, igzip_lib
 from vo_qsel.errors import InputError
 from vo_qsel.io.arrow.frames import with_table_frame
 from vo_qsel.io.arrow.metadata import TableInfo
-from vo_qsel.io.formats import format_in
+from vo_qsel.io.formats import Format, format_in
 from vo_qsel.io.reader_common import Contents, check_size, check_status, check_width, contents_of, reading
 from vo_qsel.io.subprocess_reader import read_apart
 from vo_qsel.io.via_astropy.fits_header import VERSION_KEY, table_info, unescape
@@ -47,15 +47,15 @@ def read_bytes(data: Contents, filename: str = "", *, max_bytes: int = MAX_UNPAC
         return _parse(data, max_bytes)
 
 
-def outline(path: Path) -> tuple[int, int, pa.Schema] | None:
-    """A file's rows, about their bytes in memory, and its columns. None if it can only be read whole."""
+def outline(path: Path) -> tuple[Format, int, int, pa.Schema] | None:
+    """A file's format, rows, about their bytes in memory, and columns. None if it can only be read whole."""
     if not path.is_file():
         return None
     with reading(str(path)), path.open("rb") as file:
         form = format_in(contents_of(file))
         if not (form.size and form.batches):
             return None
-        return *form.size(file), _check_provenance(next(form.batches(file, 1, None))).schema
+        return form, *form.size(file), _check_provenance(next(form.batches(file, 1, None))).schema
 
 
 def read_batches(

@@ -24,6 +24,8 @@ from vo_qsel.parallel import in_threads, on_all_cores
 LIMIT_VARIABLE = "VO_QSEL_IN_MEMORY_MB"
 
 _DEFAULT_LIMIT_MB = 256
+_FEW_COLUMNS_SHARE = 0.05
+"""So few of a Parquet file's columns are read alone, as the others may never be needed."""
 _BOOKKEEPING = re.compile(
     r"[._].*|(readme|licen[cs]e|manifest|(md5|sha\d+)sums?)(\..*)?|data_thumbnail\.parquet|thumbs\.db"
     r"|.*\.(crc|md5|sha\d*)(sum)?|.*\.(md|log|json|html|pdf|png|py|ipynb|sh)",
@@ -65,7 +67,7 @@ class TableFiles(TableSource):
         self.path = Path(path).expanduser().absolute()
         self.name, self.is_folder = self.path.name, self.path.is_dir()
         self.notes: list[str] = []
-        self._is_streamed = self.is_folder
+        self._is_streamed, self._is_columnar = self.is_folder, False
         with reading(str(path)):
             self.hats = Hats.find(self.path) if self.is_folder else None
             paths = self._list_files() if self.is_folder else [self.path]
@@ -107,8 +109,8 @@ class TableFiles(TableSource):
 
     def _describe(self, path: Path) -> tuple[TableFile, pa.Schema]:
         if found := outline(path):
-            n_rows, n_bytes, schema = found
-            self._is_streamed = True
+            form, n_rows, n_bytes, schema = found
+            self._is_streamed, self._is_columnar = True, form.name == "parquet"
         elif self.is_folder and not path.name.lower().endswith(_FOLDER_ENDINGS):
             raise InputError(
                 f"{path} is neither Parquet nor FITS, and would be left out. Convert it, or move it out of "
@@ -167,7 +169,8 @@ class TableFiles(TableSource):
         return pa.Table.from_batches(batches, self.schema_of(columns))
 
     def parts(self, part_rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        if self.is_small:
+        are_few = columns is not None and len(columns) < _FEW_COLUMNS_SHARE * len(self.schema)
+        if self.is_small and not (self._is_columnar and are_few and "_all_rows" not in vars(self)):
             yield from TableInMemory(self._all_rows).parts(part_rows, columns)
             return
         waiting = pa.Table.from_batches([], self.schema_of(columns))
