@@ -278,8 +278,8 @@ def estimated_i(sources: pa.Table) -> NDArray[np.float32]:
                 math.log(band.wavelength_um / i_um),
             )
             side, is_measured = int(ln_ratio > 0), (found.state == State.MEASURED) & (found.flux > 0)
-            flux[side, is_measured] = found.flux[is_measured]
-            closeness[side, is_measured] = 1 / (abs(ln_ratio) + 1e-6)
+            np.copyto(flux[side], found.flux, where=is_measured)
+            np.copyto(closeness[side], 1 / (abs(ln_ratio) + 1e-6), where=is_measured)
         mean = (flux * closeness).sum(axis=0) / np.maximum(closeness.sum(axis=0), 1e-6)
         np.copyto(estimate, to_magnitude(mean, mean)[0], where=np.isnan(estimate))
     return estimate
@@ -290,6 +290,8 @@ def yardstick(sources: pa.Table, sdss_i: NDArray[np.float32]) -> NDArray[np.floa
     is_missing = np.isnan(sdss_i)
     if not is_missing.any():
         return sdss_i
+    if is_missing.mean() > 0.5:  # Picking out so many rows takes longer than estimating for all.
+        return np.where(is_missing, estimated_i(sources), sdss_i)
     i0 = sdss_i.copy()
     i0[is_missing] = estimated_i(sources.filter(is_missing))
     return i0
