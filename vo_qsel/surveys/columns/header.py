@@ -219,7 +219,7 @@ def _count_within(low: float, high: float, part: pa.ChunkedArray) -> list[int]:
     is_stated = (values > 0) & (values < 1e10) & ~np.isin(np.floor(values), _NINES)
     tests = ~np.isnan(values), is_stated, is_stated & (values > low) & (values < high)
     n_blank = (as_text(part) if is_text(part.type) else part).null_count
-    return [len(part) - n_blank, *map(np.count_nonzero, tests)]
+    return [len(part) - n_blank, *(int(np.count_nonzero(test)) for test in tests)]
 
 
 def is_text(arrow_type: pa.DataType) -> bool:
