@@ -16,8 +16,9 @@ from vo_qsel.surveys.catalogs import open_catalog
 from vo_qsel.surveys.columns.astrometry import pick_astrometry
 from vo_qsel.surveys.columns.header import Header
 from vo_qsel.surveys.columns.recognise import recognise
-from vo_qsel.surveys.declaration import ASTROMETRIC_ROLES, declarations_read_once, load_surveys
+from vo_qsel.surveys.declaration import declarations_read_once, load_surveys
 from vo_qsel.surveys.outlines import covered_share
+from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
 
 FIELD = Cone(150, 2, 0.2)
 

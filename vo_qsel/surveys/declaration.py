@@ -20,15 +20,11 @@ from vo_qsel.io.arrow.metadata import ColumnInfo
 from vo_qsel.io.column_registry import ARROW_TYPES, declared_fields
 from vo_qsel.settings import home_folder
 from vo_qsel.surveys.bands import Band, BandColumns, Condition, Rules, Spelling, in_band
+from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
 from vo_qsel.validation import from_entries
 
 FORMAT_VERSION = 1
 ALL_SKY = "all-sky"
-ASTROMETRIC_ROLES = (
-    "ra", "dec", "pos_err_major", "pos_err_minor", "pos_err_angle", "ra_err", "dec_err", "ra_dec_corr",
-    "ra_dec_cosigma", "pos_err", "epoch", "pmra", "pmdec",
-)  # fmt: skip
-"""What any table may say about a position. A role is our name for what one of a table's columns holds."""
 _BUILT_IN = (
     "sdss", "2mass", "first", "wise", "gaia", "ps1", "legacy", "catwise", "milliquas", "desi", "simbad", "fbqs",
 )  # fmt: skip

@@ -18,7 +18,7 @@ from vo_qsel.options import Option
 from vo_qsel.surveys.columns.astrometry import pick_astrometry, read_astrometry
 from vo_qsel.surveys.columns.header import Header
 from vo_qsel.surveys.columns.positions import no_positions_error
-from vo_qsel.surveys.declaration import ASTROMETRIC_ROLES
+from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
 
 MOTION_ROLES = ("epoch", "pmra", "pmdec")
 

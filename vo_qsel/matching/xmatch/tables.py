@@ -19,7 +19,6 @@ from vo_qsel.matching.request import Matching
 from vo_qsel.matching.xmatch.in_memory import match_in_memory
 from vo_qsel.matching.xmatch.inputs import MatchInput
 from vo_qsel.matching.xmatch.summary import MatchSummary
-from vo_qsel.matching.xmatch.tiled import match_by_tiles
 from vo_qsel.parallel import in_threads, on_all_cores
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.pairs import Neighbours, check_radius, distinct_rows
@@ -56,6 +55,8 @@ def match_tables(
     if not scheduler and (found := _beside_a_short_list(inputs, matching, progress)):
         yield found
     else:
+        from vo_qsel.matching.xmatch.tiled import match_by_tiles  # Only this way needs the store.
+
         with match_by_tiles(inputs, matching, scheduler, progress) as rows_and_summary:
             yield rows_and_summary
 

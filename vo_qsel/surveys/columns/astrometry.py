@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.frames import Frame, year_of
 from vo_qsel.surveys.columns import units
-from vo_qsel.surveys.columns.band_values import read_error
 from vo_qsel.surveys.columns.header import (
     ColumnChoice,
     ColumnChoices,
@@ -17,6 +16,7 @@ from vo_qsel.surveys.columns.header import (
     fold_name,
     masked_array,
     numbers,
+    read_error,
 )
 from vo_qsel.surveys.columns.positions import named_pairs, pick_position, read_position
 

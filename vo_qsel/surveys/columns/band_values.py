@@ -18,12 +18,12 @@ from vo_qsel.surveys.columns.header import (
     as_text,
     masked_array,
     numbers,
+    read_error,
     values_of,
 )
 from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.photometry import MAG_PER_LN_FLUX, NANOMAGGY_MAG, Floats, to_flux, to_magnitude
 
-_SYSTEM_IN_UNIT = re.compile(r"\s*\((AB|Vega)\)$", re.IGNORECASE)
 _FLUX_PLACEHOLDERS = (-99, -999, -9999)
 _LARGEST_ERROR = 1e9
 
@@ -37,7 +37,7 @@ def stated_system(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def is_flux_unit(unit: str) -> bool:
-    return bool(unit.strip("- ") and units.factor(_SYSTEM_IN_UNIT.sub("", unit), "nmgy"))
+    return bool(unit.strip("- ") and units.factor(units.SYSTEM_IN_UNIT.sub("", unit), "nmgy"))
 
 
 def read_band(
@@ -100,7 +100,7 @@ def _read_flux(
     table: pa.Table, picks: ColumnChoices, columns: BandColumns, band: Band, offset: float
 ) -> tuple[Floats, Floats]:
     choice = picks[columns.value]
-    unit, given = _SYSTEM_IN_UNIT.sub("", choice.unit) or "nmgy", as_floats(values_of(table, choice))
+    unit, given = units.SYSTEM_IN_UNIT.sub("", choice.unit) or "nmgy", as_floats(values_of(table, choice))
     error = read_error(table, picks, columns.error, unit, signal=given)
     scale = (units.factor(unit, "nmgy") or 1) * 10 ** (0.4 * offset)
     # An inverse variance of 0 says that the band was not observed, as does a flux of 0 with no error.
@@ -112,21 +112,6 @@ def _read_flux(
         return flux, error
     mag, error = to_magnitude(flux, error, band.softening)
     return np.where(mag < band.valid[1], mag, np.nan), error
-
-
-def read_error(
-    table: pa.Table, picks: ColumnChoices, role: str, unit: str, signal: Floats | float = np.nan
-) -> Floats:
-    """Errors in ``unit``, which is their value's, from errors, inverse variances or the ``signal``'s ratio to them."""
-    if not (choice := picks.get(role)):
-        return np.full(len(table), np.nan, np.float32)
-    if choice.unit not in ("ivar", "snr"):
-        return numbers(
-            table, role, choice._replace(unit=_SYSTEM_IN_UNIT.sub("", choice.unit)), unit, np.float32
-        )
-    given = as_floats(values_of(table, choice))
-    with np.errstate(all="ignore"):
-        return np.maximum(given, 0) ** -0.5 if choice.unit == "ivar" else np.abs(signal / given)
 
 
 def _is_limit(

@@ -284,6 +284,21 @@ def numbers(
     return values if scale == 1 else values * scale
 
 
+def read_error(
+    table: pa.Table, picks: ColumnChoices, role: str, unit: str, signal: NDArray[np.floating] | float = np.nan
+) -> NDArray[np.floating]:
+    """Errors in ``unit``, which is their value's, from errors, inverse variances or the ``signal``'s ratio to them."""
+    if not (choice := picks.get(role)):
+        return np.full(len(table), np.nan, np.float32)
+    if choice.unit not in ("ivar", "snr"):
+        return numbers(
+            table, role, choice._replace(unit=units.SYSTEM_IN_UNIT.sub("", choice.unit)), unit, np.float32
+        )
+    given = as_floats(values_of(table, choice))
+    with np.errstate(all="ignore"):
+        return np.maximum(given, 0) ** -0.5 if choice.unit == "ivar" else np.abs(signal / given)
+
+
 def masked_array(values: NDArray[np.floating], valid: NDArray[np.bool_]) -> pa.Array:
     """An Arrow array over the same memory, null where ``valid`` is false."""
     bitmap = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from astropy import units
 
+SYSTEM_IN_UNIT = re.compile(r"\s*\((AB|Vega)\)$", re.IGNORECASE)
 _LONGEST_UNIT = 100
 _SPELLINGS = (
     (r"^['′]$", "arcmin"),
