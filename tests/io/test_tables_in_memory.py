@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from tests.io.samples import every_kind
 from vo_qsel.errors import InputError
+from vo_qsel.io.arrow.arrays import parallel_take
 from vo_qsel.io.arrow.metadata import ColumnInfo, TableInfo
 from vo_qsel.io.reading import as_arrow
+from vo_qsel.io.table_source import TableInMemory
 from vo_qsel.io.via_astropy.from_astropy import on_demand
 from vo_qsel.io.via_astropy.to_astropy import to_astropy
 
@@ -141,3 +143,27 @@ def test_a_column_is_converted_only_when_it_is_asked_for():
     assert lazy.select(["x"]).to_pydict() == {"x": [1.0]}
     with pytest.raises(InputError, match="Cannot read the Table: its text is not UTF-8"):
         lazy["latin"]
+
+
+def test_an_astropy_table_gives_the_same_rows_a_part_at_a_time():
+    given = Table({"n": MaskedColumn(range(7), mask=np.arange(7) == 5), "name": list("abcdefg")})
+    given["place"] = SkyCoord(range(7), range(7), unit="deg")
+    rows = TableInMemory(on_demand(given))
+    rows.read(["name"])
+    parts = list(rows.parts(3))
+    assert list(map(len, parts)) == [3, 3, 1]
+    assert pa.concat_tables(parts).equals(as_arrow(given))
+
+
+def test_a_long_column_of_rare_words_can_be_read_and_changed():
+    words = [None] * 100_000
+    words[70_001] = "saturated,blended"
+    column = to_astropy(pa.table({"flags": words}))["flags"]
+    column[0] = "mine"
+    assert column.tolist() == ["mine", *words[1:]]
+
+
+@pytest.mark.parametrize("rows", [[], [0, 0, 2, 3, 6], [6], [4, 1, 5], [1, None, 5]])
+def test_rows_are_taken_alike_from_one_batch_or_several(rows):
+    table = pa.table({"n": pa.chunked_array([[0, 1, 2], [], [3], [4, 5, 6]], pa.int64())})
+    assert parallel_take(table, pa.array(rows, pa.int64()))["n"].to_pylist() == rows

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 import vo_qsel
 from tests.selection.skies import objects
 from vo_qsel.cli.main import main
+from vo_qsel.io import table_files
 from vo_qsel.io.writing import write_table
 
 PACKAGE = str(Path(vo_qsel.__file__).parent)
@@ -92,6 +93,18 @@ def uses_by_all_commands(n_columns, ending, folder):
 )
 def test_no_command_goes_through_all_columns_for_each_column(ending, in_memory_mb, tmp_path, monkeypatch):
     monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", in_memory_mb)
-    narrow, wide = (uses_by_all_commands(n_columns, ending, tmp_path) for n_columns in (3, 93))
+    # Both are wide enough for a Parquet file to have its columns tested alone.
+    narrow, wide = (uses_by_all_commands(n_columns, ending, tmp_path) for n_columns in (43, 133))
     assert narrow
     assert {place: more for place, more in (wide - narrow).items() if more >= 30} == {}
+
+
+def test_a_few_columns_of_a_wide_parquet_file_are_read_alone(tmp_path, monkeypatch):
+    table = pa.table({f"c{number}": [number, None, 7] for number in range(100)})
+    write_table(table, tmp_path / "wide.parquet")
+    monkeypatch.setattr(table_files, "read_table", lambda path: pytest.fail("Every column was read."))
+    parts = table_files.TableFiles(tmp_path / "wide.parquet").parts(2, ["c9", "c3"])
+    assert [part.to_pydict() for part in parts] == [
+        {"c9": [9, None], "c3": [3, None]},
+        {"c9": [7], "c3": [7]},
+    ]

@@ -12,9 +12,13 @@ from tests.scale.layouts import write_folder, write_hats
 from tests.scale.skies import assert_same_run, classify_files
 from tests.selection.skies import saved, selected
 from vo_qsel.errors import QselWarning
+from vo_qsel.io.reading import read_table
 from vo_qsel.io.table_files import TableFiles
 from vo_qsel.io.votable.types import votable_type
+from vo_qsel.io.writing import write_table
+from vo_qsel.models.registry import load_model
 from vo_qsel.selection import plan
+from vo_qsel.selection.classify import Classification
 from vo_qsel.selection.pipeline import run_selection
 from vo_qsel.selection.request import Cuts, SelectionRequest
 from vo_qsel.sky.regions import AllSky, Cone
@@ -185,3 +189,24 @@ def test_a_large_table_is_published_as_a_small_one_is(users_table, tmp_path, sto
     )
     assert votable_type(parted.schema.field("remark"))[0] == "unicodeChar"
     assert (np.diff(pq.read_table(list(parted.files))[SKY_INDEX]) >= 0).all()
+
+
+@pytest.mark.parametrize("ending", ["fits", "vot", "csv"])
+def test_a_large_tables_scores_are_written_as_a_small_ones_are(
+    users_table, tmp_path, store, as_if_large, ending
+):
+    """Only the last rows show how wide the text is, and which value is free to stand for a null."""
+    counts = pa.array([None, *range(len(users_table) - 2), -32768], pa.int16())
+    path = saved(tmp_path, "rows.parquet", users_table.append_column("count", counts))
+
+    def written(name):
+        classification = Classification(SelectionRequest(), TableFiles(path), load_model())
+        with classification.reader(store) as rows:
+            write_table(rows, tmp_path / name)
+        return read_table(tmp_path / name)
+
+    whole = written(f"whole.{ending}")
+    as_if_large()
+    assert written(f"parted.{ending}").equals(whole)
+    assert whole["count"].to_pylist() == counts.to_pylist()
+    assert whole["remark"][-1].as_py() == "é"
