@@ -85,14 +85,14 @@ class PreviousRun:
         """In words: each input that changed, and then what became of the list."""
         before, now = self.provenance, TableInfo.of(run.table.schema).provenance
         lines = [
-            f"The {what} changed from {before.get(key)} to {now.get(key)}."
+            f"The {what} changed from {before[key]} to {now[key]}."
             for key, what in (
                 ("software", "software"),
                 ("model", "model"),
                 ("model_version", "model's version"),
                 ("table_digest", "table"),
             )
-            if before.get(key) != now.get(key)
+            if key in before and key in now and before[key] != now[key]  # An upload has no digest.
         ]
         old_surveys, new_surveys = json.loads(before["surveys"]), run.summary.surveys
         for survey in dict.fromkeys([*old_surveys, *new_surveys]):

@@ -7,6 +7,7 @@ import pyvo
 import requests
 from lxml import etree
 
+import vo_qsel
 from tests.server.serving import (
     UWS,
     eventually,
@@ -134,7 +135,7 @@ def test_a_mistake_ends_the_job_with_its_reason(url, parameters, expected):
 
 def test_an_uploaded_prior_is_used_and_kept_for_as_long_as_a_run_needs_it(home, tmp_path):
     write_table(photometry(), tmp_path / "sdss.fits")
-    prior = DEFAULT_PRIOR.read_text().replace("0.79, 0.77]", "7.9, 7.7]")
+    prior = DEFAULT_PRIOR.read_text().replace("0.51, 0.48]", "5.1, 4.8]")
     asked = {"CONE": "180 30 0.5", "WITHOUT": "2mass"}
 
     def scores(name):
@@ -163,6 +164,16 @@ def test_the_form_offers_the_parameters_that_it_does_not_lay_out_by_hand(url):
     assert (
         {"PRIOR", "MIN_P", "KEEP_FLAGGED", "Z_RANGE"} <= set(offered) < set(map(str.upper, SELECT_PARAMETERS))
     )
+
+
+@pytest.mark.filterwarnings("ignore::vo_qsel.QselWarning")
+def test_a_rerun_from_the_file_that_was_uploaded_finds_no_change(home, tmp_path):
+    name, content = table_file()
+    (tmp_path / "mine.fits").write_bytes(content)
+    with serving(home) as url:
+        job = finished(select(url, {"TABLE": (name, content)}))
+    again = vo_qsel.select(recipe=job["run"], table=tmp_path / "mine.fits")
+    assert again.meta["changes"] == ["The list is the same as before: 5 candidates."]
 
 
 def test_a_second_table_is_never_dropped_in_silence(url):
