@@ -72,7 +72,7 @@ def _text(cells: pa.ChunkedArray) -> NDArray[Any]:
     if width > _MAX_PADDED_CHARACTERS:
         return cells.fill_null("").to_numpy()
     text = np.zeros(len(cells), f"<U{width}")
-    if text.nbytes > _HUGE_PAGE_BYTES and 2 * cells.null_count > len(cells):
+    if text.nbytes > max(_HUGE_PAGE_BYTES, 4 * mmap.PAGESIZE * (len(cells) - cells.null_count)):
         # NumPy asks for huge pages, so a few flags among nulls would make all of them take memory.
         text = np.frombuffer(mmap.mmap(-1, text.nbytes, access=mmap.ACCESS_COPY), text.dtype)
 
