@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 
 from tests.models.samples import labelled_table, run
 from vo_qsel.api.evaluating import train
-from vo_qsel.errors import InputError, ModelError, NotFoundError
+from vo_qsel.errors import InputError, LimitError, ModelError, NotFoundError
 from vo_qsel.models.registry import load_model, stored_names, stored_path
 from vo_qsel.models.trained.labels import read_labelled
 
@@ -104,7 +104,7 @@ def test_a_cut_or_changed_file_is_refused_or_unharmed():
         stored_path("m").write_bytes(data)
         try:
             assert load_model("m").score(sources).columns == model.score(sources).columns
-        except ModelError as error:
+        except (ModelError, LimitError) as error:
             messages.append(str(error))
     assert len(messages) > 1.8 * len(places)
     assert all("m.qsel' is damaged" in message for message in messages)

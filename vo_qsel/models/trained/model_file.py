@@ -135,7 +135,8 @@ def _open_model_file(path: Path) -> Iterator[tuple[zipfile.ZipFile, Record]]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise LimitError(
-                    f"The model file {str(path)!r} unpacks to over {MAX_UNPACKED_BYTES >> 30} GB, the limit."
+                    f"The model file {str(path)!r} is damaged, or unpacks to over "
+                    f"{MAX_UNPACKED_BYTES >> 30} GB, the limit."
                 )
             stated = json.loads(archive.read(_RECORD))
             if stated.pop("format") != FORMAT_NAME:
