@@ -17,8 +17,8 @@ from vo_qsel.api.evaluating import train
 from vo_qsel.models.default.model import SkyModel
 from vo_qsel.models.default.networks import OwnSurvey, shipped_bands
 from vo_qsel.models.default.prior import GALAXY, QSO, WEIGHTS, Prior
-from vo_qsel.models.default.simulation.learning import Sky, fit_networks
-from vo_qsel.models.default.simulation.new_survey import EPOCHS
+from vo_qsel.models.default.simulation.learning import fit_networks, simulated_sources
+from vo_qsel.models.default.simulation.new_survey import N_DRAWS
 
 PARTS = ("figures", "calibration", "sky", "plots", "ensemble", "new-survey")
 PRIMARIES = ("sdss", "ps1", "legacy", "gaia")
@@ -54,7 +54,8 @@ def print_new_survey(model: SkyModel, seen: Rows, everything: Rows) -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(model.folder, scratch, dirs_exist_ok=True))
         fit_populations(seen[~seen.is_of("legacy_desi", "legacy_high_z")], folder, 0)
-        own = OwnSurvey("legacy", fit_networks(Sky(shipped_bands("legacy"), folder), 0, EPOCHS))
+        sources = simulated_sources(bands := shipped_bands("legacy"), folder)
+        own = OwnSurvey("legacy", fit_networks(bands, sources, sources[:1], 0, N_DRAWS))
         naive = SkyModel(model.prior, folder, own=own)
         print(
             *class_figures(naive, everything, "legacy"),

@@ -10,11 +10,9 @@ from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 
 from training.deconvolution import Gaussians, completed, deconvolve, ln_stray, one_pass, smoothed_shares
-from training.fields import bright_point_sources, field_detections, m67_stars
+from training.fields import FIELD_CONE, bright_point_sources, field_detections, m67_stars
 from training.labelled import PLACE, Rows, places, stacked
 from training.weighting import (
-    CELL_Z,
-    STEP_MAG,
     cell_of,
     counts_per_step,
     mimic_weights,
@@ -24,11 +22,17 @@ from training.weighting import (
     trusted,
 )
 from vo_qsel.models.default.prior import CLASSES, GALAXY, QSO, STAR, Prior
-from vo_qsel.models.default.simulation.populations import N_CELLS, Population, counted_mag, terms_of
+from vo_qsel.models.default.simulation.populations import (
+    CELL_Z,
+    N_CELLS,
+    STEP_MAG,
+    Population,
+    counted_mag,
+    terms_of,
+)
 from vo_qsel.models.default.simulation.spectra import GALAXY_KNOTS_UM, REST_KNOTS_UM, STAR_KNOTS_UM
 
 _ITERATIONS = 40
-_FIELD_LATITUDE_DEG = 22.5
 _FIELD_NOISE = 1.35
 """The field was imaged in poor conditions: its repeats scatter by more than their errors."""
 _STRAY_SHARE = {STAR: 0.1, GALAXY: 0.03}
@@ -36,6 +40,10 @@ _ACTIVE_STARS_PER_DEG2 = 0.5
 _LRG_TARGETS_PER_DEG2 = 60
 MIMICS_RESOLVED = 0.95
 _DESI_QUASARS_PER_DEG2 = 200
+_BLUE_GALAXY_SHARE = ([21, 22.5, 24], [0, 0.06, 0.25])
+"""By magnitude. It gives about twice the density of DESI's emission-line targets with g − r < 0.3."""
+_RARE_COMPACT_SHARE = 0.55
+"""Of the galaxies that DESI took for points. The others are ordinary ones that are smaller than the seeing."""
 _USUAL_QUASAR = [
     1.5,
     0.9,
@@ -199,7 +207,7 @@ def _star_kinds(rows: Rows, mimics: Sample, quasars: Population, rng: np.random.
     field = _noisier(_untargeted(trusted(field_detections()), STAR), _FIELD_NOISE)
     field = field[(field.extended == 0) & (field.i0 < 21.3)]
     ln_counts = prior.ln_density(field.i0)
-    quasars_per_star = ln_counts[QSO] - ln_counts[STAR] - prior.ln_star_factor(_FIELD_LATITUDE_DEG)
+    quasars_per_star = ln_counts[QSO] - ln_counts[STAR] - prior.ln_star_factor(*FIELD_CONE[:2])
     bright = _some(_untargeted(trusted(bright_point_sources()), STAR), 5000, rng)
     u, g, r, i, _ = stars.ugriz
     turn_off = _some(stars[(abs(u - g - 1) < 0.3) & (abs(g - r - 0.35) < 0.2) & (abs(i - 19) < 1)], 2500, rng)
@@ -251,23 +259,26 @@ def _galaxy_kinds(rows: Rows, mimics: Sample, rng: np.random.Generator) -> list[
     complete = _some(galaxies[galaxies.is_of("sdss_model") & (galaxies.ugriz[2] < 17.6)], 2500, rng)
     desi, is_target, per_deg2 = _desi(rows, GALAXY)
     is_compact, is_plain = desi.extended == 0, (desi.extended == 1) & ~is_target
-    sky = stacked(
-        [
-            field[(field.extended == 1) & (field.i0 < 21.7)],
-            _untargeted(complete, GALAXY),
-            desi[is_plain & (desi.i0 > 22)],
-        ]
+    sky = stacked([field[(field.extended == 1) & (field.i0 < 21.7)], _untargeted(complete, GALAXY)])
+    # DESI chose its faintest galaxies for being blue, so they stand only for the sky's share of such galaxies.
+    blue = Sample(
+        desi[is_plain & (desi.i0 > 22)], np.interp(STEP_MAG, *_BLUE_GALAXY_SHARE)[:, None], resolved=1
     )
     library, red, near = (
         _noisier(galaxies.of(file), 1.6)
         for file in ("ugriz_wise_library", "sdss_wise_faint_red", "sdss_2mass_wise")
     )
     warm = _noisier(rows[_is_warm(rows)].of("sdss_wise_faint_red"), 1.6)
-    helpers = (desi[is_plain], library[~_is_warm(library)], _some(red, 2000, rng), near[~_is_warm(near)])
+    helpers = (
+        desi[is_plain & (desi.i0 <= 22)],
+        library[~_is_warm(library)],
+        _some(red, 2000, rng),
+        near[~_is_warm(near)],
+    )
     return [
         Kind([mimics._replace(rows=_noisier(mimics.rows, 1.3), resolved=MIMICS_RESOLVED)], 12),
-        Kind([Sample(sky, 1.0, resolved=1), *map(Sample, helpers)], 28, "ordinary"),
-        Kind([Sample(desi[is_compact], per_deg2[is_compact])], 6),
+        Kind([Sample(sky, 1.0, resolved=1), blue, *map(Sample, helpers)], 28, "ordinary"),
+        Kind([Sample(desi[is_compact], _RARE_COMPACT_SHARE * per_deg2[is_compact])], 6),
         # Red galaxies that hide an active nucleus, some of which were taken for stars for want of a redshift.
         Kind([Sample(warm, _LRG_TARGETS_PER_DEG2 / len(rows.of("sdss_wise_faint_red")), resolved=0.8)], 3),
     ]

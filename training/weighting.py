@@ -8,11 +8,9 @@ from scipy.special import expit
 
 from training.labelled import PLACE, Rows
 from vo_qsel.models.default.prior import QSO, STAR, Prior
-from vo_qsel.models.default.simulation.populations import CELL_WIDTH, MAG_EDGES, N_CELLS
+from vo_qsel.models.default.simulation.populations import CELL_WIDTH, CELL_Z, MAG_EDGES, N_CELLS, STEP_MAG
 
 Z_RANGE_EDGES = (2.2, 3.5)
-CELL_Z = np.expm1((np.arange(N_CELLS) + 0.5) * CELL_WIDTH)
-STEP_MAG = (MAG_EDGES[1:] + MAG_EDGES[:-1]) / 2
 # Differences of the counts published with XDQSO (Bovy et al. 2011), in the three ranges of redshift.
 _COUNTS_I = np.arange(16.5, 22)
 _COUNTS = np.diff([
@@ -29,7 +27,7 @@ PIPELINE_FILES = ("sdss_model", "sdss_dered", "sdss_psf", "griz_wise_quasars")
 """Their redshifts come from the pipeline alone, and some are wrong."""
 _HEAVIEST = 6.0
 _NEIGHBOURS = 30
-WHITE_DWARF_WEIGHT = 1.5
+WHITE_DWARF_WEIGHT = 2.0
 """The mixed files hold white dwarfs too, so this counts them more than twice: a quasar near their colours must
 earn its probability. It was chosen on the validation cells."""
 

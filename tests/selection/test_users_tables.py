@@ -83,7 +83,7 @@ def test_positions_alone_are_given_their_sdss_and_2mass(store, run, monkeypatch)
     assert sources.select(["RA", "DEC"]).to_pydict() == positions.to_pydict()
     assert sources["sdss_id"][:-1].equals(known["sdss_id"])
     assert sources["j_mag"][:-1].equals(known["j_mag"])
-    assert np.abs(floats(sources, "p_qso")[:-1] - floats(known, "p_qso")).max() < 0.05
+    np.testing.assert_allclose(floats(sources, "p_qso")[:-1], floats(known, "p_qso"), atol=0.05)
     assert sources[-1:].select(["sdss_status", "p_qso", "qsel_flags"]).to_pylist() == [
         {"sdss_status": "coverage_unknown", "p_qso": None, "qsel_flags": "no_photometry"}
     ]

@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from vo_qsel.models.boosted_trees import BoostedTrees, boost_trees
 from vo_qsel.models.estimator_parts import Arrays, Floats, Settings, logistic, saved_array, whole_number
-from vo_qsel.models.network import Examples, Network, fit_network
+from vo_qsel.models.network import Network
+from vo_qsel.models.network_fitting import Examples, Fit
 from vo_qsel.models.sdss_magnitudes import POSSIBLE_MAG, typical_error
 from vo_qsel.parallel import over_rows
 from vo_qsel.progress import Progress
@@ -142,7 +143,10 @@ def _fit_network(
 
     widths = (n_features + len(names), *_HIDDEN, 2)
     n_draws = round(steps * batch_rows / n_rows)
-    return fit_network(draw_epoch, widths, rng, epochs=n_draws, batch_rows=batch_rows, decay=0.3)
+    fit = Fit(widths, n_draws, rng, batch_rows, decay=0.3)
+    for _ in range(n_draws):
+        fit.learn(draw_epoch())
+    return fit.network()
 
 
 def _columns(names: NDArray[np.str_], *patterns: re.Pattern[str]) -> list[int]:

@@ -58,8 +58,7 @@ def simulate_sky(
     bands = tuple(
         band for name in dict.fromkeys(["sdss", *surveys]) for band in declared[name].bands.values()
     )
-    latitude_deg = float(sphere.to_galactic(np.array([cone.ra_deg]), np.array([cone.dec_deg]))[1][0])
-    counts = rng.poisson(cone.area_deg2 * prior.surface_density(i_limit, latitude_deg))
+    counts = rng.poisson(cone.area_deg2 * prior.surface_density(i_limit, cone.ra_deg, cone.dec_deg))
     drawn = joined(
         [
             shipped_sampler(label, bands).draw(n, prior, rng, (_BRIGHTEST_I, i_limit))[0]

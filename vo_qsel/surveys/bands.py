@@ -44,7 +44,7 @@ class Band:
     limit_ab: PositiveFloat | None = None
     """The AB magnitude at which half of the sources are in the catalogue, if that is not its depth."""
     aperture_loss: NonNegativeFloat = 0.0
-    """What an extended source loses, in magnitudes, relative to SDSS's PSF magnitudes: 0 for a total flux."""
+    """The area of a star's image in SDSS over that of this band's aperture: 0 for a total flux."""
     beam_arcsec: NonNegativeFloat = 0.0
     """The width of a beam so wide that neighbours often add their light."""
     coverage: Annotated[float, Field(gt=0, le=1)] = 1.0

@@ -68,7 +68,7 @@ def trained_folder(tmp_path_factory):
         patch.chdir(folder)
         patch.setenv("VO_QSEL_HOME", str(folder / "home"))
         patch.setenv("VO_QSEL_SURVEYS", str(folder / "home" / "surveys"))
-        patch.setattr(training, "train_sky", partial(train_sky, epochs=4))
+        patch.setattr(training, "train_sky", partial(train_sky, n_draws=8))
         declare(folder / "home")
         result = command(documented("vo-qsel train", "new-survey.md"))
         assert "Use it with --model rubin" in result.output
@@ -107,7 +107,7 @@ def test_the_manuals_commands_agree_and_find_the_quasars():
 
 
 def test_it_takes_a_prior_and_a_range_of_redshifts(tmp_path):
-    fewer_stars = DEFAULT_PRIOR.read_text().replace("1.53, 1.19, 1.0,", "0.1, 0.1, 0.1,")
+    fewer_stars = DEFAULT_PRIOR.read_text().replace("1.79, 1.11, 0.8,", "0.1, 0.1, 0.1,")
     (tmp_path / "prior.toml").write_text(fewer_stars)
     usual = vo_qsel.classify("objects.parquet", "rubin")
     changed = vo_qsel.classify("objects.parquet", "rubin", prior="prior.toml", z_range=(2, 4))

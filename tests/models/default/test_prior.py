@@ -30,6 +30,12 @@ def test_twice_the_quasars_is_twice_the_odds(tmp_path):
     assert doubled.version != sky().version
 
 
+def test_longitude_plays_no_part_in_a_prior_that_does_not_name_it(tmp_path):
+    prior = Prior.read(edited(tmp_path, "towards_centre", None))
+    inward, outward = prior.ln_star_factor([240.6, 120.4], [-11.0, 40.3])
+    assert inward == pytest.approx(outward, abs=0.05)
+
+
 def test_an_unchanged_copy_is_the_same_model(tmp_path):
     assert SkyModel.load(edited(tmp_path, "format", 1)).version == sky().version
 

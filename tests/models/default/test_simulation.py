@@ -77,4 +77,6 @@ def test_a_simulated_sky_has_the_priors_counts():
     cone = Cone(192.9, 27.1, 0.7)
     classes = simulate_sky(cone, 0, ("sdss",)).truth["true_class"].to_numpy()
     counts = [np.count_nonzero(classes == name) for name in ("QSO", "STAR", "GALAXY")]
-    assert counts == pytest.approx(cone.area_deg2 * sky().prior.surface_density(22, 90), rel=0.2)
+    assert counts == pytest.approx(
+        cone.area_deg2 * sky().prior.surface_density(22, cone.ra_deg, cone.dec_deg), rel=0.2
+    )

@@ -23,6 +23,7 @@ from tests.models.sky_rows import (
     sky,
 )
 from vo_qsel.io.arrow.arrays import floats
+from vo_qsel.models.default import networks
 from vo_qsel.models.default.evidence import draw_astrometry
 from vo_qsel.models.default.redshift import BIN_WIDTH, N_BINS, Z_CENTRES, share_within, summarise_redshifts
 from vo_qsel.models.interface import Flag
@@ -73,6 +74,26 @@ def test_stars_crowd_out_quasars_near_the_galactic_plane():
     pole, plane = (answer(BORDERLINE, ra=ra, dec=dec) for ra, dec in ((192.9, 27.1), (110.0, 8.0)))
     assert plane["log_odds_prior"] < pole["log_odds_prior"] - 1
     assert plane["p_qso"] < pole["p_qso"] / 2
+
+
+def test_stars_are_more_towards_the_galactic_centre():
+    # Both places are at a latitude of 30 degrees, and their longitudes are 0 and 180.
+    inward, outward = (answer(BORDERLINE, ra=ra, dec=dec) for ra, dec in ((240.6, -11.0), (120.4, 40.3)))
+    assert inward["log_odds_prior"] < outward["log_odds_prior"] - 0.7
+
+
+def test_the_quick_networks_answer_only_for_unlikely_quasars_and_much_as_the_large_ones(monkeypatch):
+    _, columns = simulated(["sdss"], (2000, 6000, 4000), (16, 21.5))
+    names = ("p_qso", "p_galaxy")
+    usual = [column(columns["sdss"], name) for name in names]
+    monkeypatch.setattr(networks, "_LEAST_LN_ODDS", -np.inf)
+    careful = [column(columns["sdss"], name) for name in names]
+    is_quick = usual[0] < 0.005
+    assert is_quick.mean() > 0.5
+    assert (usual[0] != careful[0])[is_quick].mean() > 0.95
+    assert (careful[0][is_quick] > 0.1).mean() < 0.001
+    assert (usual[0] == careful[0])[usual[0] > 0.05].all()
+    assert np.abs(usual[1] - careful[1])[is_quick].mean() < 0.03
 
 
 def test_a_known_spectrum_never_enters_the_score():

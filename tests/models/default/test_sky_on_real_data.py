@@ -13,27 +13,27 @@ from vo_qsel.models.default.prior import QSO
 
 PRIMARIES = ("sdss", "ps1", "legacy", "gaia")
 CLASS_BOUNDS = {
-    "Contamination, sdss_psf": (0, 0.035),
-    "Contamination, boss_targets": (0, 0.19),
-    "Kept, dr5_quasars with 0.4 < z < 2.2 and i < 19.1": (0.94, 1),
-    "Kept, stars of white_dwarfs": (0, 0.05),
-    "Kept, stars of sdss_wise_faint_red": (0, 0.02),
-    "Kept, sdss_high_z": (0.3, 1),
-    "Kept, dr16_quasars with WISE, behind E(B−V) = 0.2": (0.55, 1),
-    "Contamination, legacy_desi, PSF and r < 23": (0, 0.3),
+    "Contamination, sdss_psf": (0, 0.022),
+    "Contamination, boss_targets": (0, 0.17),
+    "Kept, dr5_quasars with 0.4 < z < 2.2 and i < 19.1": (0.97, 1),
+    "Kept, stars of white_dwarfs": (0, 0.04),
+    "Kept, stars of sdss_wise_faint_red": (0, 0.005),
+    "Kept, sdss_high_z": (0.45, 1),
+    "Kept, dr16_quasars with WISE, behind E(B−V) = 0.2": (0.9, 1),
+    "Contamination, legacy_desi, PSF and r < 23": (0, 0.25),
     "Contamination, legacy_high_z": (0, 0.2),
-    "Kept, bright quasars by Pan-STARRS and WISE": (0.92, 1),
-    "Kept, cool_dwarfs": (0, 0.015),
-    "Kept, bright quasars by Gaia and WISE": (0.95, 1),
-    "Kept, stars of gaia_wise_xray": (0, 0.08),
+    "Kept, bright quasars by Pan-STARRS and WISE": (0.96, 1),
+    "Kept, cool_dwarfs": (0, 0.003),
+    "Kept, bright quasars by Gaia and WISE": (0.985, 1),
+    "Kept, stars of gaia_wise_xray": (0, 0.04),
 }
 LEAST_RIGHT_REDSHIFTS = {
-    "dr5_quasars by sdss": 0.83,
-    "dr16_quasars by sdss and wise": 0.84,
-    "sdss_high_z at z > 4.5, u and g blank": 0.55,
-    "gaia_ps1_wise_quasars by ps1 and wise": 0.8,
-    "gaia_ps1_wise_quasars by gaia and wise": 0.6,
-    "legacy_desi by legacy and gaia": 0.4,
+    "dr5_quasars by sdss": 0.865,
+    "dr16_quasars by sdss and wise": 0.9,
+    "sdss_high_z at z > 4.5, u and g blank": 0.7,
+    "gaia_ps1_wise_quasars by ps1 and wise": 0.86,
+    "gaia_ps1_wise_quasars by gaia and wise": 0.7,
+    "legacy_desi by legacy and gaia": 0.5,
 }
 
 

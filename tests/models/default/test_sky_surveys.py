@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.models.sky_rows import SURVEYS, column, simulated, sky, together
+from tests.models.sky_rows import SURVEYS, answer, column, simulated, sky, together
 from vo_qsel.io.arrow.arrays import floats, side_by_side
 from vo_qsel.models.interface import Flag
 from vo_qsel.surveys.declaration import survey_named
@@ -83,6 +83,20 @@ def test_a_blank_magnitude_may_be_a_non_detection_or_a_mishap():
     faint_and_red = {"r": 21.2, "i": 19.9, "z": 19.85}
     assert sdss(u=np.nan, g=np.nan, **faint_and_red) > max(0.6, sdss(**faint_and_red))
     assert sdss(u=np.nan, g=17.9, r=17.8, i=17.7, z=17.7) < 0.05
+
+
+def test_a_dropout_with_its_blue_bands_blank_may_well_be_a_quasar():
+    assert answer((np.nan, np.nan, 21.0, 19.5, 19.4), sdss_type=6)["p_qso"] > 0.05
+
+
+def test_gaia_tells_a_distant_quasar_from_a_galaxy_by_the_light_that_g_misses():
+    def gaia(g):
+        values = {"gaia_g": g, "gaia_bp": 19.85, "gaia_rp": 18.35, "w1_mag": 15.4, "w2_mag": 14.95}
+        return sky().score(pa.Table.from_pylist([values])).columns.to_pylist()[0]
+
+    point, extended = gaia(19.1), gaia(20.4)
+    assert point["p_qso"] > 5 * point["p_galaxy"]
+    assert extended["p_galaxy"] > 0.9
 
 
 @pytest.mark.parametrize("survey", ["sdss", "ps1", "gaia"])

@@ -95,12 +95,12 @@ def ln_astrometry(sources: pa.Table, rows: NDArray[np.intp]) -> NDArray[np.float
     return np.logaddexp(ln_p + np.log1p(-spurious), ln_p[1] + np.log(spurious))
 
 
-def if_same_object(
-    p_same: NDArray[np.floating], ln_if_so: NDArray, ln_if_not: NDArray
-) -> NDArray[np.floating]:
+def if_same_object(p_same: Floats, ln_if_so: Floats, ln_if_not: Floats) -> Floats:
     """The answers with and without a counterpart, averaged by the chance that it is the object itself."""
-    mixed = p_same * softmax(ln_if_so.astype(float)) + (1 - p_same) * softmax(ln_if_not.astype(float))
-    return np.log(mixed + 1e-300)
+    ln_p, rows = np.where(p_same > 0, ln_if_so, ln_if_not), np.flatnonzero((p_same > 0) & (p_same < 1))
+    if_so, if_not = (softmax(each.take(rows, axis=1).astype(float)) for each in (ln_if_so, ln_if_not))
+    ln_p[:, rows] = np.log(p_same[rows] * if_so + (1 - p_same[rows]) * if_not + 1e-300)
+    return ln_p
 
 
 def add_radio(sources: pa.Table, mag: Singles, ln_p: Singles) -> NDArray[np.bool_]:

@@ -22,13 +22,11 @@ from vo_qsel.models.default.files import write_sky_file
 from vo_qsel.models.default.networks import ODD, SHIPPED, OwnSurvey
 from vo_qsel.models.default.prior import GALAXY, QSO, STAR, WEIGHTS, Prior
 from vo_qsel.models.default.reading import Reading, read_photometry, with_dust
-from vo_qsel.models.default.redshift import Z_CENTRES, share_within, summarise_redshifts
-from vo_qsel.models.default.routing import Bits, Router, as_bits
+from vo_qsel.models.default.redshift import N_BINS, Z_CENTRES, share_within, summarise_redshifts
+from vo_qsel.models.default.routing import Router, Shown
 from vo_qsel.models.interface import Flag, Scores
 from vo_qsel.models.network import Singles, softmax
 from vo_qsel.parallel import over_rows
-from vo_qsel.sky.sphere import to_galactic
-from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.photometry import BANDS, has_band, marked_bad
 
 _TRAINED_MAG = (14.0, 23.7)
@@ -43,8 +41,8 @@ _FURTHER_OPTICAL = ("ps1", "legacy")
 _STEPS = (*_FURTHER_OPTICAL, "twomass", "wise", "first", "gaia")
 """The order in which surveys are added, which names the ``log_odds`` columns."""
 _OTHER_EVIDENCE = {"first": add_radio, "gaia": add_astrometry}
-_CHUNK_ROWS = 16_384
-_METHOD = b"3"
+_CHUNK_ROWS = 32_768
+_METHOD = b"4"
 """Part of the version: raise it when a change of code changes the scores."""
 
 
@@ -98,63 +96,64 @@ class SkyModel:
         ln(1 + z); their edges are `redshift.Z_EDGES`.
         """
         reading = read_photometry(with_dust(sources), self.bands)
-        is_scored = reading.photometry.is_measured.any(axis=0)
-        return Z_CENTRES, np.where(is_scored, self._redshifts(reading), np.nan).T
+        probabilities = np.empty((len(sources), N_BINS), np.float32)
+        for rows, in_bins in self._router.redshifts(reading):
+            probabilities[rows] = in_bins.T
+        probabilities[~reading.photometry.is_measured.any(axis=0)] = np.nan
+        return Z_CENTRES, probabilities
 
     def _score(self, sources: pa.Table, z_range: tuple[float, float] | None) -> Scores:
         reading = read_photometry(sources, self.bands)
-        measured, mag = as_bits(reading.photometry.is_measured), brightness(reading.photometry, self.bands)
-        ln_p, terms, is_odd = self._survey_by_survey(sources, reading, measured, mag)
+        is_measured, mag = reading.photometry.is_measured, brightness(reading.photometry, reading.bands)
+        ln_p, terms, is_odd = self._survey_by_survey(sources, reading, mag)
 
         columns = dict(zip(("p_qso", "p_star", "p_galaxy"), softmax(ln_p), strict=True))
-        redshifts = self._redshifts(reading)
+        share, *redshifts = np.empty((5, len(sources)), np.float32)
+        for rows, in_bins in self._router.redshifts(reading):
+            for into, values in zip(redshifts, summarise_redshifts(in_bins), strict=True):
+                into[rows] = values
+            if z_range is not None:
+                share[rows] = share_within(in_bins, z_range)
         if z_range is not None:
-            columns["p_qso_in_z_range"] = columns["p_qso"] * share_within(redshifts, z_range)
-        columns |= zip(
-            ("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), summarise_redshifts(redshifts), strict=True
-        )
-        is_scored = measured != 0
+            columns["p_qso_in_z_range"] = columns["p_qso"] * share
+        columns |= zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), redshifts, strict=True)
+        is_scored = is_measured.any(axis=0)
         answers = {name: np.where(is_scored, values, np.nan) for name, values in (columns | terms).items()}
 
-        has_optical = measured & self._router.bits(band for band in self.bands if band.is_optical) != 0
-        is_thin = (np.bitwise_count(measured) < _FEWEST_BANDS) | ~has_optical
+        has_optical = is_measured[[band.is_optical for band in reading.bands]].any(axis=0)
+        is_thin = (is_measured.sum(axis=0, dtype=np.uint8) < _FEWEST_BANDS) | ~has_optical
         is_outside = is_odd | ~reading.photometry.is_seen | (mag < _TRAINED_MAG[0]) | (mag > _TRAINED_MAG[1])
         flags = (
-            ~is_scored * Flag.NO_PHOTOMETRY.value
-            | (is_scored & is_thin) * Flag.MISSING_INPUT.value
-            | (reading.is_impossible | marked_bad(sources)) * Flag.BAD_PHOTOMETRY.value
-            | (is_scored & is_outside) * Flag.OUTSIDE_TRAINING.value
+            ~is_scored * np.uint8(Flag.NO_PHOTOMETRY)
+            | (is_scored & is_thin) * np.uint8(Flag.MISSING_INPUT)
+            | (reading.is_impossible | marked_bad(sources)) * np.uint8(Flag.BAD_PHOTOMETRY)
+            | (is_scored & is_outside) * np.uint8(Flag.OUTSIDE_TRAINING)
         )
-        table = declared_table({**answers, "missing_bands": self._missing_bands(measured)})
-        return Scores(table, flags.astype(np.uint8))
+        return Scores(declared_table({**answers, "missing_bands": _missing_bands(reading)}), flags)
 
     def _survey_by_survey(
-        self, sources: pa.Table, reading: Reading, measured: Bits, mag: Singles
+        self, sources: pa.Table, reading: Reading, mag: Singles
     ) -> tuple[Singles, dict[str, Singles], NDArray[np.bool_]]:
         """The log posterior of each class, not normalised; what each survey added; and the rows with odd colours."""
         ln_prior = self.prior.ln_density(mag)
-        ln_prior[STAR] += self.prior.ln_star_factor(_latitude_deg(sources)).astype(np.float32)
-        observed = as_bits(~np.isnan(reading.photometry.flux))
-        shown = self._first_survey(measured, observed)
-        logits, is_odd = self._classes(reading, shown, np.arange(len(sources)))
+        ln_prior[STAR] += self.prior.ln_star_factor(floats(sources, "ra"), floats(sources, "dec"))
+        is_observed, shown = ~np.isnan(reading.photometry.flux), _first_survey(reading)
+        logits, is_odd = self._classes(reading, shown)
         # A network gives the posterior under the shipped counts. Dividing them out leaves a likelihood.
         ln_p = logits - self._trained_prior.ln_density(mag) + ln_prior
         prior_odds, odds = _log_odds(ln_prior), _log_odds(ln_p)
         terms = {"log_odds_prior": prior_odds, "log_odds_optical": odds - prior_odds}
         for step in _STEPS:
-            bands = self._bands_of(step)
-            if step in _FURTHER_OPTICAL and not any(has_band(sources, band) for band in bands):
+            own = reading.places_of(step)
+            if step in _FURTHER_OPTICAL and not any(has_band(sources, reading.bands[place]) for place in own):
                 continue
-            added = observed & ~shown & self._router.bits(bands)
-            has_evidence = added != 0
+            has_evidence = (is_observed[own] & ~shown[own]).any(axis=0)
             if len(rows := np.flatnonzero(has_evidence)):
-                shown |= added
-                after, now_odd = self._classes(reading, shown[rows], rows)
-                p_same, without = (
-                    reading.p_same[self._router.places(bands)][:, rows].min(axis=0),
-                    ln_p[:, rows],
-                )
-                ln_p[:, rows] = if_same_object(p_same, without + after - logits[:, rows], without)
+                shown[own] = is_observed[own]
+                theirs, without = reading.take(rows), ln_p.take(rows, axis=1)
+                after, now_odd = self._classes(theirs, shown.take(rows, axis=1))
+                p_same = theirs.p_same[own].min(axis=0)
+                ln_p[:, rows] = if_same_object(p_same, without + after - logits.take(rows, axis=1), without)
                 logits[:, rows], is_odd[rows] = after, np.where(p_same > 0.5, now_odd, is_odd[rows])
             if step in _OTHER_EVIDENCE:
                 has_evidence |= _OTHER_EVIDENCE[step](sources, mag, ln_p)
@@ -162,36 +161,34 @@ class SkyModel:
             terms[f"log_odds_{step}"] = np.where(has_evidence, odds - before, np.nan)
         return ln_p, terms, is_odd
 
-    def _bands_of(self, prefix: str) -> list[Band]:
-        return [band for band in self.bands if band.prefix == prefix]
-
-    def _first_survey(self, measured: Bits, observed: Bits) -> Bits:
-        """The filters of each row's first survey that measured it, with any that have no step of their own."""
-        shown = np.zeros_like(observed)
-        for prefix in dict.fromkeys(band.prefix for band in self.bands):
-            bits = self._router.bits(self._bands_of(prefix))
-            is_first = (shown & measured == 0) & (measured & bits != 0)
-            shown |= observed & bits * (is_first | (prefix not in _STEPS))
-        return shown
-
-    def _missing_bands(self, measured: Bits) -> pa.Array:
-        """Of SDSS's, in a row that has any of them or nothing else."""
-        every, first_place = (1 << len(BANDS)) - 1, self._router.places(self._bands_of("sdss"))[0]
-        present = (measured >> np.uint64(first_place)).astype(np.uint8) & every
-        return _BAND_LISTS.take((every - present) * ((present != 0) | (measured == 0)))
-
-    def _classes(
-        self, reading: Reading, shown: Bits, rows: NDArray[np.intp]
-    ) -> tuple[Singles, NDArray[np.bool_]]:
-        logits = self._router.logits("classes", reading, shown, rows)
+    def _classes(self, reading: Reading, shown: Shown) -> tuple[Singles, NDArray[np.bool_]]:
+        logits = self._router.class_logits(reading, shown)
         is_odd = logits[ODD] > logits[:ODD].max(axis=0)
         # What has nonsensical colours is nearly always a star that was measured badly.
         logits[STAR] = _ln_sum(logits[STAR], logits[ODD])
         return logits[:ODD], is_odd
 
-    def _redshifts(self, reading: Reading) -> Singles:
-        shown = as_bits(~np.isnan(reading.photometry.flux) & (reading.p_same > 0.5))
-        return softmax(self._router.logits("redshifts", reading, shown, np.arange(len(shown))))
+
+def _first_survey(reading: Reading) -> Shown:
+    """The bands of each row's first survey that measured it, with any that have no step of their own."""
+    is_measured, shown = reading.photometry.is_measured, ~np.isnan(reading.photometry.flux)
+    has_first = np.zeros(shown.shape[1], bool)
+    for prefix in dict.fromkeys(band.prefix for band in reading.bands):
+        own = reading.places_of(prefix)
+        is_there = is_measured[own].any(axis=0)
+        if prefix in _STEPS:
+            shown[own] &= is_there & ~has_first
+        has_first |= is_there
+    return shown
+
+
+def _missing_bands(reading: Reading) -> pa.Array:
+    """Of SDSS's, in a row that has any of them or nothing else."""
+    is_measured, every = reading.photometry.is_measured, (1 << len(BANDS)) - 1
+    present = np.zeros(is_measured.shape[1], np.uint8)
+    for place in reading.places_of("sdss"):
+        present |= is_measured[place] * np.uint8(1 << BANDS.index(reading.bands[place].name))
+    return _BAND_LISTS.take((every - present) * ((present != 0) | ~is_measured.any(axis=0)))
 
 
 def _ln_sum(first: Singles, second: Singles) -> Singles:
@@ -201,12 +198,6 @@ def _ln_sum(first: Singles, second: Singles) -> Singles:
 
 def _log_odds(ln_p: Singles) -> Singles:
     return ln_p[QSO] - _ln_sum(ln_p[STAR], ln_p[GALAXY])
-
-
-def _latitude_deg(sources: pa.Table) -> NDArray[np.floating]:
-    if "ra" not in sources.schema.names:
-        return np.full(len(sources), np.nan)
-    return to_galactic(floats(sources, "ra"), floats(sources, "dec"))[1]
 
 
 @cache

@@ -1,6 +1,6 @@
-"""The sky model's networks: a pair, for classes and for redshifts, for each set of surveys."""
+"""The sky model's networks: for classes and for redshifts, and for each set of surveys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import ModelError
-from vo_qsel.models.default.prior import WEIGHTS
-from vo_qsel.models.network import Network
+from vo_qsel.models.default.features import inputs_of
+from vo_qsel.models.default.prior import QSO, WEIGHTS
+from vo_qsel.models.network import Network, Singles
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.declaration import built_in, survey_named
 
 ODD = 3
 """The class network's fourth output: colours that no real class has."""
 COMPANIONS = ("gaia", "2mass", "wise")
-"""The surveys of the whole sky, which every pair of networks reads."""
+"""The surveys of the whole sky, which every network reads."""
 SHIPPED = {
     "gaia": (),
     "legacy": ("legacy",),
@@ -25,19 +26,46 @@ SHIPPED = {
     "ps1": ("ps1",),
     "together": ("sdss", "ps1", "legacy"),
 }
-"""The other surveys of each pair."""
+"""The other surveys that each set of networks reads."""
+_LEAST_LN_ODDS = -5.0
+_CACHED_ROWS = 4096
+"""Few enough for their redshift bins to stay in the processor's cache."""
 
 
 class Networks(NamedTuple):
+    """Most of the sky is plainly no quasar. Small, quick networks answer for that, and large ones for the rest."""
+
     filters: tuple[str, ...]
+    quick_classes: Network
     classes: Network
     """Its outputs are the log posterior under the shipped number counts."""
+    quick_redshifts: Network
     redshifts: Network
+
+    def class_logits(self, inputs: Singles) -> Singles:
+        logits = self.quick_classes(inputs)
+        rows = np.flatnonzero(needs_a_close_look(logits))
+        for into, values in zip(logits, self.classes(inputs, rows), strict=True):
+            into[rows] = values
+        return logits
+
+    def redshift_logits(self, inputs: Singles) -> Iterator[tuple[NDArray[np.intp], Singles]]:
+        """Some of the rows with their logits, and then the others."""
+        is_close = needs_a_close_look(self.quick_classes(inputs))
+        for network, is_its in ((self.redshifts, is_close), (self.quick_redshifts, ~is_close)):
+            its_rows = np.flatnonzero(is_its)
+            for start in range(0, len(its_rows), _CACHED_ROWS):
+                yield (rows := its_rows[start : start + _CACHED_ROWS]), network(inputs, rows)
+
+    def with_filters(self, filters: Sequence[str]) -> "Networks":
+        """The inputs of a filter that was not observed are 0, so leaving them out changes no answer."""
+        kept = inputs_of([self.filters.index(name) for name in filters])
+        return Networks(tuple(filters), *(network.with_inputs(kept) for network in self[1:]))
 
     def to_arrays(self) -> dict[str, NDArray]:
         arrays = {
             f"{part}_{name}": array
-            for part in ("classes", "redshifts")
+            for part in self._fields[1:]
             for name, array in getattr(self, part).to_arrays().items()
         }
         return {"filters": np.array(self.filters), **arrays}
@@ -49,7 +77,12 @@ class Networks(NamedTuple):
                 {name.removeprefix(part): arrays[name] for name in arrays if name.startswith(part)}
             )
 
-        return cls(tuple(arrays["filters"].tolist()), network("classes_"), network("redshifts_"))
+        return cls(tuple(arrays["filters"].tolist()), *(network(f"{part}_") for part in cls._fields[1:]))
+
+
+def needs_a_close_look(logits: Singles) -> NDArray[np.bool_]:
+    """Whether a row could be a quasar, or could have the odd colours that earn a flag."""
+    return np.maximum(logits[QSO], logits[ODD] - 2) > logits.max(axis=0) + _LEAST_LN_ODDS
 
 
 class OwnSurvey(NamedTuple):
@@ -75,7 +108,7 @@ def shipped_networks(name: str, folder: Path = WEIGHTS) -> Networks:
 
 
 def with_companions(bands: Sequence[Band]) -> list[Band]:
-    """The bands that a pair of networks reads: these, and then the companions'. Each filter is there once."""
+    """The bands that a set of networks reads: these, and then the companions'. Each filter is there once."""
     companions = {band.filter: band for name in COMPANIONS for band in built_in(name).bands.values()}
     return [*(band for band in bands if band.filter not in companions), *companions.values()]
 

@@ -1,7 +1,7 @@
-"""Number counts of quasars, stars and galaxies by magnitude and Galactic latitude."""
+"""Number counts of quasars, stars and galaxies by magnitude and by place in the Galaxy."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, FiniteFloat
 
 from vo_qsel.errors import InputError, ModelError
+from vo_qsel.sky.sphere import to_galactic
 from vo_qsel.validation import from_entries
 
 CLASSES = ("QSO", "STAR", "GALAXY")
@@ -37,6 +38,7 @@ class Prior:
     latitude: Numbers
     star_factor: Numbers
     default_latitude: Annotated[float, Field(ge=0, le=90)]
+    towards_centre: Annotated[float, Field(ge=0, le=5)] = 0.0
 
     @classmethod
     def read(cls, path: Path = DEFAULT_PRIOR) -> "Prior":
@@ -71,28 +73,34 @@ class Prior:
 
     @property
     def counts(self) -> NDArray[np.float64]:
-        """(classes, magnitudes): objects per square degree brighter than each ``i``."""
-        return np.array([self.quasars, self.stars, self.galaxies])
+        """(classes, magnitudes): objects per square degree brighter than each ``i``, at the default latitude."""
+        stars = np.exp(self._ln_at_latitude(self.default_latitude)) * np.array(self.stars)
+        return np.array([self.quasars, stars, self.galaxies])
 
     def to_bytes(self) -> bytes:
         """Every number that the file gives, for a digest."""
-        return np.r_[
-            self.i, self.counts.ravel(), self.latitude, self.star_factor, self.default_latitude
-        ].tobytes()
+        return np.hstack(astuple(self)).tobytes()
 
-    def surface_density(self, i_limit: float, latitude_deg: float = np.nan) -> NDArray[np.float64]:
+    def surface_density(
+        self, i_limit: float, ra_deg: float = np.nan, dec_deg: float = np.nan
+    ) -> NDArray[np.float64]:
         """Objects of each of `CLASSES` per square degree, brighter than a dereddened i."""
         density = np.exp([np.interp(i_limit, self.i, np.log(row)) for row in self.counts])
-        density[STAR] *= np.exp(self.ln_star_factor(latitude_deg))
+        density[STAR] *= np.exp(self.ln_star_factor(ra_deg, dec_deg))
         return density
 
-    def ln_star_factor(self, latitude_deg: ArrayLike) -> NDArray[np.float64]:
-        """A latitude of NaN stands for no position."""
-        latitude = np.where(np.isnan(latitude_deg), self.default_latitude, np.abs(latitude_deg))
-        return np.interp(latitude, self.latitude, np.log(self.star_factor))
+    def ln_star_factor(self, ra_deg: ArrayLike, dec_deg: ArrayLike) -> NDArray[np.float32]:
+        """How many times more stars there are than at the default latitude. NaN stands for no position."""
+        longitude, latitude = (angle.astype(np.float32) for angle in to_galactic(ra_deg, dec_deg))
+        from_centre = np.cos(np.radians(longitude)) * np.cos(np.radians(latitude))
+        ln_factor = self._ln_at_latitude(np.abs(latitude)) - self._ln_at_latitude(self.default_latitude)
+        return np.nan_to_num(ln_factor.astype(np.float32) + self.towards_centre * from_centre)
+
+    def _ln_at_latitude(self, latitude_deg: ArrayLike) -> NDArray[np.float64]:
+        return np.interp(np.asarray(latitude_deg), self.latitude, np.log(self.star_factor))
 
     def ln_density(self, i: NDArray[np.floating]) -> NDArray[np.float32]:
-        """(classes, rows): log of the objects per square degree and magnitude, where the star factor is 1."""
+        """(classes, rows): log of the objects per square degree and magnitude, at the default latitude."""
         step = np.rint((i - self.i[0]) / _STEP_MAG).astype(np.intp)
         return self._ln_density_table.take(step, axis=1, mode="clip")
 

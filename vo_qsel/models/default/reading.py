@@ -1,6 +1,6 @@
 """A table's photometry, as the sky model reads it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,14 +30,27 @@ _MOST_NMGY = 1e12
 
 
 class Reading(NamedTuple):
+    bands: list[Band]
+    """Those that the table says anything about."""
     photometry: Photometry
     p_same: Singles
-    """(filters, rows): the probability that the counterpart which gave a flux is this object."""
+    """(bands, rows): the probability that the counterpart which gave a flux is this object."""
     extended: Singles
     is_psf: NDArray[np.bool_]
     """The first optical survey's fluxes miss some of an extended source."""
     is_impossible: NDArray[np.bool_]
     """Some value of an optical band cannot be a magnitude."""
+
+    def places_of(self, prefix: str) -> list[int]:
+        return [place for place, band in enumerate(self.bands) if band.prefix == prefix]
+
+    def take(self, rows: NDArray[np.intp]) -> "Reading":
+        """The rows must be in order."""
+        if len(rows) == len(self.extended):
+            return self
+        photometry: list[NDArray] = [array.take(rows, axis=1) for array in self.photometry]
+        others: list[NDArray] = [array.take(rows, axis=-1) for array in self[2:]]
+        return Reading(self.bands, Photometry(*photometry), *others)
 
 
 def with_dust(sources: pa.Table) -> pa.Table:
@@ -53,10 +66,13 @@ def p_same_object(prefix: str, sources: pa.Table) -> Singles:
 
 def read_photometry(sources: pa.Table, bands: Sequence[Band]) -> Reading:
     """Dereddened, in the filters of these bands, from every declared survey that has one of them."""
+    surveys = _surveys_of(sources, [band.filter for band in bands])
+    filters = {band.filter for own in surveys for band in own}
+    bands = [band for band in bands if band.filter in filters]
     n_rows, places = len(sources), {band.filter: place for place, band in enumerate(bands)}
     photometry, p_same = Photometry.unobserved(len(bands), n_rows), np.ones((len(bands), n_rows), np.float32)
     is_psf, is_impossible, is_imaged = np.zeros((3, n_rows), bool)
-    for own in _surveys_of(sources, places):
+    for own in surveys:
         found = [_believable(sources, band) for band in own]
         its_photometry = Photometry.unobserved(len(own), n_rows)
         for place, (band, (flux, error, state)) in enumerate(zip(own, found, strict=True)):
@@ -88,7 +104,7 @@ def read_photometry(sources: pa.Table, bands: Sequence[Band]) -> Reading:
             is_psf |= is_there & ~is_imaged & _is_psf(sources, own)
             is_imaged |= is_there
             sources = _without_values(sources, own, is_noise)
-    return Reading(photometry, p_same, extendedness(sources), is_psf, is_impossible)
+    return Reading(bands, photometry, p_same, extendedness(sources), is_psf, is_impossible)
 
 
 def _believable(sources: pa.Table, band: Band) -> Measurements:
@@ -110,14 +126,14 @@ def _without_values(sources: pa.Table, bands: Sequence[Band], is_noise: NDArray[
     )
 
 
-def _surveys_of(sources: pa.Table, places: Mapping[str, int]) -> list[list[Band]]:
+def _surveys_of(sources: pa.Table, filters: Sequence[str]) -> list[list[Band]]:
     """The bands of each survey that the table holds or has no counterpart in, in the order of their filters."""
     surveys = []
     for survey in load_surveys().values():
         was_searched = searched_in_vain(sources, survey.prefix).any()
-        usable = (band for band in survey.bands.values() if band.filter in places and band.depth_ab)
+        usable = (band for band in survey.bands.values() if band.filter in filters and band.depth_ab)
         surveys.append([band for band in usable if was_searched or has_band(sources, band)])
-    return sorted(filter(None, surveys), key=lambda bands: places[bands[0].filter])
+    return sorted(filter(None, surveys), key=lambda bands: filters.index(bands[0].filter))
 
 
 def _is_possible(sources: pa.Table, band: Band) -> NDArray[np.bool_]:

@@ -70,7 +70,9 @@ def _cumulate(probabilities: Singles, start: int, n_rows: int) -> tuple[Singles,
             after[lane] = total = before[lane] + given[lane]
             low[lane] += total < _TAIL
             high[lane] += total < 1 - _TAIL
-    below[-_REACH:] = below[-_REACH - 1]
+    for k in range(len(below) - _REACH, len(below)):  # Assigning an array to a slice takes 2 s to compile.
+        for lane in range(n_rows):
+            below[k, lane] = below[k - 1, lane]
     return below, low, high
 
 

@@ -33,7 +33,7 @@ from vo_qsel.sky.ranges import Ranges
 from vo_qsel.sky.regions import Patches, Region
 from vo_qsel.sky.sorted.blocks import sort_by_keys
 from vo_qsel.sky.sorted.external_sort import Spool, TileResult
-from vo_qsel.sky.sphere import Floats, Integers, to_galactic
+from vo_qsel.sky.sphere import Floats, Integers
 from vo_qsel.store.parquet_files import SKY_INDEX
 from vo_qsel.surveys.photometry import BANDS, extendedness, optical, yardstick
 from vo_qsel.words import number_of
@@ -131,17 +131,17 @@ class OpticalCounterparts(PrimarySource):
         distinct, back = distinct_rows(candidates.pairs.right)
         scored = score(nearby.take(distinct), self._model).take(back)
         i0 = yardstick(nearby, optical(nearby).mag[:, BANDS.index("i")]).astype(float)
-        usual = self._number_counts(to_galactic(*ra_dec(sources))[1])
+        usual = self._number_counts(*ra_dec(sources))
         p_qso, is_extended = np.nan_to_num(floats(scored, "p_qso")), extendedness(nearby) == 1
         return Evidence.of(candidates, p_qso, i0, is_extended, usual, survey.reach_arcmin), scored
 
-    def _number_counts(self, latitude_deg: Floats) -> Floats:
+    def _number_counts(self, ra: np.ndarray, dec: np.ndarray) -> Floats:
         """(rows, cells), per square degree. No bin is empty, even past the end of the model's counts."""
         prior = self._model.prior
         brighter = np.transpose([prior.surface_density(i) for i in (*weighing.I_EDGES, _FAINTEST_I)])
         in_bins = np.maximum(np.diff(brighter, prepend=0), brighter / 10)
-        counts = np.tile(in_bins, (len(latitude_deg), 1, 1))
-        counts[:, STAR] *= np.exp(prior.ln_star_factor(latitude_deg) - prior.ln_star_factor(np.nan))[:, None]
+        counts = np.tile(in_bins, (len(ra), 1, 1))
+        counts[:, STAR] *= np.exp(prior.ln_star_factor(ra, dec))[:, None]
         return counts[:, [QSO, GALAXY, STAR]].reshape(-1, weighing.N_CELLS)
 
     def settle(self, rows: PrimaryRows, score: Scorer) -> PrimaryRows:

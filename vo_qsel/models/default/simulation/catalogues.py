@@ -41,7 +41,7 @@ def catalogued(
     for band, flux, error, is_found in zip(bands, found.flux, found.error, found.is_found, strict=True):
         is_given = is_listed & (is_found | (not band.blank_is_undetected))
         for columns in (columns for columns in band.columns if dereddened or not columns.dereddened):
-            lost_mag = band.aperture_loss * objects.lost_mag * (has_totals and not columns.total)
+            lost_mag = objects.lost_mag(band.aperture_loss) * (has_totals and not columns.total)
             scale = np.exp(columns.dereddened * band.extinction_per_ebv * ebv / MAG_PER_LN_FLUX)
             seen = flux * np.exp(-lost_mag / MAG_PER_LN_FLUX)
             value, its_error, limit = _published(band, seen * scale, error * scale)

@@ -14,8 +14,10 @@ from vo_qsel.surveys.photometry import MAG_PER_LN_FLUX, NANOMAGGY_MAG
 
 EPOCH_SCATTER_MAG = np.array([0.13, 0.012, 0.08], np.float32)
 """For each class, how far one survey's magnitudes all stand from the mean: quasars vary, and apertures differ."""
-_WRONG_BAND_SHARE, _WRONG_SURVEY_SHARE, _MISHAP_MAG = 0.0012, 0.015, 0.4
+_WRONG_BAND_SHARE, _WRONG_SURVEY_SHARE, _MISHAP_MAG = 0.003, 0.015, 0.5
+"""In an SDSS field with no flags applied, repeats show about 0.4% of bright magnitudes to be 0.25 or more astray."""
 _BLENDED_SHARE_PER_ARCSEC2, _NEIGHBOUR_NMGY = 0.0017, 12.0
+_RESOLVED_FROM_MAG, _MISTYPED_SHARE = 0.12, 0.003
 _MISSED_SHARE = 0.02
 """Of sources that are bright enough, those that are not found: by bright stars, in blends, or moved too far."""
 
@@ -56,7 +58,7 @@ def observe(
     is_fresh = objects.noise == 0
     slip_mag = EPOCH_SCATTER_MAG[objects.label] * normal(n_rows) + rarely(_WRONG_SURVEY_SHARE, n_rows)
     slip_mag = is_fresh * (slip_mag + rarely(_WRONG_BAND_SHARE, shape))
-    lost_mag = by_band([band.aperture_loss for band in bands]) * (objects.lost_mag * np.logical_not(is_total))
+    lost_mag = objects.lost_mag(by_band([band.aperture_loss for band in bands])) * np.logical_not(is_total)
     flux = objects.flux * np.exp(-(slip_mag + lost_mag) / MAG_PER_LN_FLUX)
     if beam_arcsec := bands[0].beam_arcsec:
         is_blended = rng.random(n_rows) < _BLENDED_SHARE_PER_ARCSEC2 * beam_arcsec**2
@@ -75,5 +77,6 @@ def observe(
         rng.random(n_rows) > _MISSED_SHARE
     )
     signal_to_noise = (flux / error).max(axis=0).clip(0)
-    is_mistaken = rng.random(n_rows) < 0.004 + 0.45 / (1 + (signal_to_noise / 6) ** 3.5)
-    return Detections(flux, error, is_found, (objects.lost_mag > 0) != is_mistaken)
+    # A survey tells an extended source by the light that a star's image leaves out, which is itself noisy.
+    is_extended = objects.lost_mag() + 0.8 * normal(n_rows) / (signal_to_noise + 0.1) > _RESOLVED_FROM_MAG
+    return Detections(flux, error, is_found, is_extended != (rng.random(n_rows) < _MISTYPED_SHARE))

@@ -6,20 +6,22 @@ from vo_qsel.errors import InputError
 from vo_qsel.models.default.model import SkyModel
 from vo_qsel.models.default.networks import OwnSurvey, with_companions
 from vo_qsel.models.default.prior import Prior
-from vo_qsel.models.default.simulation.learning import Sky, fit_networks
+from vo_qsel.models.default.simulation.learning import fit_networks, simulated_sources
 from vo_qsel.progress import Progress, silent
 from vo_qsel.surveys.declaration import Survey
 
-EPOCHS = 120
+N_DRAWS = 300
 _MOST_BANDS = 24
 
 
 def train_sky(
-    survey: Survey, name: str, seed: int, progress: Progress = silent, epochs: int = EPOCHS
+    survey: Survey, name: str, seed: int, progress: Progress = silent, n_draws: int = N_DRAWS
 ) -> SkyModel:
     _check_bands(survey)
+    bands = with_companions(list(survey.bands.values()))
     with threadpool_limits(1):  # The matrices are too small for BLAS to gain by threads.
-        networks = fit_networks(Sky(with_companions(list(survey.bands.values()))), seed, epochs, progress)
+        sources = simulated_sources(bands)
+        networks = fit_networks(bands, sources, sources[:1], seed, n_draws, progress)
     return SkyModel(Prior.read(), name=name, own=OwnSurvey(survey.name, networks))
 
 
