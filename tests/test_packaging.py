@@ -35,3 +35,11 @@ def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]["packages"]
     found = {".".join(path.relative_to(ROOT).parts[:-1]) for path in (ROOT / "vo_qsel").rglob("__init__.py")}
     assert set(listed) == found | {"vo_qsel.tap_schema"}
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, such as Debian 12's, matches those wrongly. An atomic group does the same safely."""
+    files = [path for ending in ("py", "lark", "toml") for path in (ROOT / "vo_qsel").rglob(f"*.{ending}")]
+    possessive = re.compile(r"\)([*+?]|\{[0-9,]+\})\+")
+    assert len(files) > 300
+    assert [path.name for path in files if possessive.search(path.read_text("utf-8"))] == []

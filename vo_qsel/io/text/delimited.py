@@ -133,7 +133,7 @@ def _split_cells(
         data = b"".join([data[:start], *in_threads(_squeeze_spaces, _blocks(data, start))])
     elif data.find(b'"', start) >= 0 and data.find(b' "', start) >= 0:
         # Arrow heeds a quote only if no space stands before it in its cell.
-        quoted_cell = rb'(?<![^%s\r\n]) *+("(?:[^"]|"")*+")' % separator.encode()
+        quoted_cell = rb'(?<![^%s\r\n]) *+("(?>(?:[^"]++|"")*)")' % separator.encode()
         data = data[:start] + re.sub(quoted_cell, rb"\1", data[start:])
     wrong: list[pyarrow.csv.InvalidRow] = []
 

@@ -23,9 +23,9 @@ _COMPARED_ROWS = 20
 _DIGIT = "9"
 _NO_NAMES = NULL_WORDS - {"", "na"}  # Na is sodium.
 _SEPARATORS = ("\t", ";", "|", ",")  # a comma is the likeliest to be inside a cell, so it loses a tie
-_QUOTED_CELL = r'(?<![^\s,;|])"(?:[^"]|""){0,4000}+"(?![^\s,;|])'
-_LINE = re.compile(rf"(?:{_QUOTED_CELL}|[^\r\n])++".encode())  # It may break within quotes.
-_SPACED_CELL = re.compile(r"""'([^']{0,4000}+)'(?!\S)|("(?:[^"]|""){0,4000}+"(?!\S)|\S+)""", re.ASCII)
+_QUOTED_CELL = r'(?<![^\s,;|])"(?>(?:[^"]|""){0,4000})"(?![^\s,;|])'
+_LINE = re.compile(rf"(?>(?:{_QUOTED_CELL}|[^\r\n])+)".encode())  # It may break within quotes.
+_SPACED_CELL = re.compile(r"""'([^']{0,4000}+)'(?!\S)|("(?>(?:[^"]|""){0,4000})"(?!\S)|\S+)""", re.ASCII)
 _NUMBER = re.compile(r"[-+−]?[.,]?[0-9][0-9.,: ]*+([eE][-+]?[0-9]+)?")
 _MEASUREMENT = re.compile(r"[-+−]?[0-9]+([.,][0-9]{3,}|[: ][0-9]+[: ][0-9.]+)")
 _RULE = re.compile(r"(?=.*[-=]{3})[-=+|:,;\s]++")

@@ -33,20 +33,21 @@ from vo_qsel.io.writer_columns import Source, columns_of
 
 _IPAC_TYPE = rb"(?:in?t?(?:eger)?|lo?n?g?|do?u?b?l?e?|dat?e?|fl?o?a?t?|re?a?l?|ch?a?r?)\b"
 IPAC_START = (
-    rb"(?i)(?:\\[^\n]*+\n|[ \t\r]*+\n)*+\|[^\n|]*+\|[^\n]*+\n?+"
-    rb"(?:(?!\|)|(?:\|[ -]*+" + _IPAC_TYPE + rb"[ -]*+|\| ++(?=\|))++\|\s*?(?:\n|$))"
+    rb"(?i)(?>(?:\\[^\n]*+\n|[ \t\r]*+\n)*)\|[^\n|]*+\|[^\n]*+\n?+"
+    rb"(?:(?!\|)|(?>(?:\|[ -]*+" + _IPAC_TYPE + rb"[ -]*+|\| ++(?=\|))+)\|\s*?(?:\n|$))"
 )
 """Names between bars, followed by types or plain rows. A table that is only drawn with bars has neither."""
 
 SEXTRACTOR_START = (
-    rb"# *1 +[A-Za-z][^\n]*+\n(?:# *[0-9]+ +[A-Za-z][^\n]*+\n)++\s*+(?:[-+.0-9][^,;\n]*+(?:\n|$)|$)"
+    rb"# *1 +[A-Za-z][^\n]*+\n(?>(?:# *[0-9]+ +[A-Za-z][^\n]*+\n)+)\s*+(?:[-+.0-9][^,;\n]*+(?:\n|$)|$)"
 )
 """A numbered line for each column, and then numbers between spaces."""
 
 _CDS_DESCRIPTION = re.compile(r"(?ims)^Byte-by-byte Description of file:([^\n]*)\n(?:.*?^[-=]{6}[^\n]*\n){3}")
 _QUOTED_BOOLEAN = re.compile(r'(?<=[\[,]) ?""(True|False)""(?=[,\]])')  # as in Gaia's arrays
 _ECSV_NUMBER = r"(bool|u?int(8|16|32|64)|float(32|64))\b"
-_ECSV_ROW = re.compile(r'#.*|(?:(?<![^\s,])"(?:[^"]|"")*+"|.)++')  # A quoted cell may hold line breaks.
+_ECSV_ROW = re.compile(r'#.*|(?>(?:(?<![^\s,])"(?>(?:[^"]++|"")*)"|.)+)')
+"""A quoted cell may hold line breaks."""
 _IPAC_DESCRIPTION = re.compile(r"^\\ (\S++).*+\n\\ ___ (.*)", re.MULTILINE)
 _CELL_BYTES = 64  # astropy holds each cell as a Python string.
 
