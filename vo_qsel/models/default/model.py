@@ -6,6 +6,7 @@ docs/model-card.md gives the data, the method and the figures; ``python -m train
 """
 
 import hashlib
+from copy import copy
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class SkyModel:
     holds_on_sky, needs_sdss = True, False
     own_columns = ()
     surveys: tuple[str, ...] = ()
+    _gives_redshifts = True
 
     def __init__(
         self, prior: Prior, folder: Path = WEIGHTS, name: str = name, own: OwnSurvey | None = None
@@ -66,6 +68,12 @@ class SkyModel:
     def load(prior: Path | None = None) -> "SkyModel":
         """The shipped weights, with the shipped number counts unless a prior file is given."""
         return SkyModel(Prior.read(prior)) if prior else _shipped()
+
+    def without_redshifts(self) -> "SkyModel":
+        """The same model, for a caller that wants only classes and flags, which take much less time."""
+        other = copy(self)
+        other._gives_redshifts = False
+        return other
 
     def save(self, path: str | Path) -> None:
         """Write a model that was made for a further survey."""
@@ -108,15 +116,8 @@ class SkyModel:
         ln_p, terms, is_odd = self._survey_by_survey(sources, reading, mag)
 
         columns = dict(zip(("p_qso", "p_star", "p_galaxy"), softmax(ln_p), strict=True))
-        share, *redshifts = np.empty((5, len(sources)), np.float32)
-        for rows, in_bins in self._router.redshifts(reading):
-            for into, values in zip(redshifts, summarise_redshifts(in_bins), strict=True):
-                into[rows] = values
-            if z_range is not None:
-                share[rows] = share_within(in_bins, z_range)
-        if z_range is not None:
-            columns["p_qso_in_z_range"] = columns["p_qso"] * share
-        columns |= zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), redshifts, strict=True)
+        if self._gives_redshifts:
+            columns |= self._redshifts(reading, columns["p_qso"], z_range)
         is_scored = is_measured.any(axis=0)
         answers = {name: np.where(is_scored, values, np.nan) for name, values in (columns | terms).items()}
 
@@ -130,6 +131,18 @@ class SkyModel:
             | (is_scored & is_outside) * np.uint8(Flag.OUTSIDE_TRAINING)
         )
         return Scores(declared_table({**answers, "missing_bands": _missing_bands(reading)}), flags)
+
+    def _redshifts(
+        self, reading: Reading, p_qso: Singles, z_range: tuple[float, float] | None
+    ) -> dict[str, Singles]:
+        share, *redshifts = np.empty((5, len(p_qso)), np.float32)
+        for rows, in_bins in self._router.redshifts(reading):
+            for into, values in zip(redshifts, summarise_redshifts(in_bins), strict=True):
+                into[rows] = values
+            if z_range is not None:
+                share[rows] = share_within(in_bins, z_range)
+        in_range = {} if z_range is None else {"p_qso_in_z_range": p_qso * share}
+        return in_range | dict(zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), redshifts, strict=True))
 
     def _survey_by_survey(
         self, sources: pa.Table, reading: Reading, mag: Singles

@@ -62,7 +62,9 @@ def test_observed_magnitudes_with_a_position(engine, photometry):
 def test_the_few_rows_that_a_query_keeps_are_scored_together(rows, engine, photometry, monkeypatch, tables):
     every = _queried(engine, photometry, "u, g, r, i, z")["p_qso"]
     batch_sizes, scored = [], scoring.scored
-    monkeypatch.setattr(scoring, "scored", lambda args: batch_sizes.append(len(args[0])) or scored(args))
+    monkeypatch.setattr(
+        scoring, "scored", lambda args, *rest: batch_sizes.append(len(args[0])) or scored(args, *rest)
+    )
     found = rows(f"SELECT id FROM {tables} qsel_prob(u, g, r, i, z) > 0.5 ORDER BY id", t=photometry)
     assert found == [(row,) for row in range(1, len(every), 50) if (every[row] or 0) > 0.5]
     assert batch_sizes == [100]

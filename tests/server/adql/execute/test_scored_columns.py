@@ -60,7 +60,9 @@ def test_top_offset_and_maxrec_keep_an_uploads_order(engine, uploads):
 
 def test_one_call_of_the_model_serves_a_whole_batch(engine, monkeypatch):
     batch_sizes, scored = [], scoring.scored
-    monkeypatch.setattr(scoring, "scored", lambda args: batch_sizes.append(len(args[0])) or scored(args))
+    monkeypatch.setattr(
+        scoring, "scored", lambda args, *rest: batch_sizes.append(len(args[0])) or scored(args, *rest)
+    )
     query = "SELECT qsel_prob(u, u, u, u, u), qsel_zphot(u, u, u, u, u) FROM TAP_UPLOAD.t"
     engine.run(
         query, uploads={"t": pa.table({"u": pa.chunked_array(np.linspace(18, 21, 5000).reshape(2, -1))})}

@@ -123,8 +123,14 @@ def _cover(ra_deg: Floats, dec_deg: Floats, radius_deg: Floats) -> Ranges:
 
 
 def _with_scores(outputs: tuple[int | steps.Score, ...], batch: pa.RecordBatch) -> pa.RecordBatch:
-    calls = {output.arguments for output in outputs if isinstance(output, steps.Score)}
-    scores = {call: model_scores(*(batch[place].cast(pa.float64()) for place in call)) for call in calls}
+    wanted = [output for output in outputs if isinstance(output, steps.Score)]
+    with_redshifts = any(output.name == "z_phot" for output in wanted)
+    scores = {
+        call: model_scores(
+            *(batch[place].cast(pa.float64()) for place in call), with_redshifts=with_redshifts
+        )
+        for call in {output.arguments for output in wanted}
+    }
     columns = [
         batch[each] if isinstance(each, int) else scores[each.arguments].field(each.name) for each in outputs
     ]

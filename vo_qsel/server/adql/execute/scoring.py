@@ -5,8 +5,7 @@ from functools import cache
 
 import pyarrow as pa
 
-from vo_qsel.models.interface import Model
-from vo_qsel.models.registry import DEFAULT_MODEL, load_model
+from vo_qsel.models.default.model import SkyModel
 from vo_qsel.selection.candidates.scoring import score_sources
 from vo_qsel.selection.request import Cuts
 from vo_qsel.surveys.columns.header import ColumnChoices
@@ -20,23 +19,24 @@ _OBSERVED = (*(f"psf_{band}" for band in BANDS), "ra", "dec")
 
 
 @cache
-def _model() -> Model:
-    return load_model(DEFAULT_MODEL)
-
-
-@cache
 def _picks(names: tuple[str, ...]) -> ColumnChoices:
     return pick_columns(pa.table({name: [1.0] for name in names}), {name: name for name in names})[0]
 
 
 @declarations_read_once()
-def scored(args: Sequence[pa.Array]) -> pa.Table:
+def scored(args: Sequence[pa.Array], with_redshifts: bool = True) -> pa.Table:
     """From five dereddened magnitudes of a point source, or five observed ones and a position."""
     names = _OBSERVED if len(args) == len(_OBSERVED) else _DEREDDENED
     columns = args if names is _OBSERVED else [*args, pa.repeat(float(STAR_TYPE), len(args[0]))]
     sources = convert(pa.table(list(columns), names), _picks(names), [survey_named("sdss")])
-    return score_sources(sources, _model(), Cuts(), None)
+    model = SkyModel.load()
+    return score_sources(sources, model if with_redshifts else model.without_redshifts(), Cuts(), None)
 
 
-def model_scores(*args: pa.Array) -> pa.StructArray:
-    return scored(args).select(["p_qso", "z_phot", "qsel_flags"]).to_struct_array().combine_chunks()
+def model_scores(*args: pa.Array, with_redshifts: bool = True) -> pa.StructArray:
+    return (
+        scored(args, with_redshifts)
+        .select(["p_qso", "z_phot", "qsel_flags"])
+        .to_struct_array()
+        .combine_chunks()
+    )
