@@ -3,7 +3,7 @@
     pip install -e '.[test,bench]'
     python -m benchmarks [NAME ...]
 
-It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes about 25 minutes on two cores.
+It needs root, GNU time, wrk and the Debian packages of .ci/run, and takes about 35 minutes on two cores.
 """
 
 import os
