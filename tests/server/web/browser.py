@@ -1,6 +1,7 @@
 """Headless Chromium, and pages that fail a test if they log an error."""
 
 from contextlib import contextmanager
+from functools import partial
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -28,9 +29,15 @@ def watched_page(browser, width=1366, height=900, **options):
         page = context.new_page()
         page.errors = []
         page.on("pageerror", lambda error: page.errors.append(str(error)))
-        page.on("console", lambda entry: entry.type == "error" and page.errors.append(entry.text))
+        page.on("console", partial(_note_error, page.errors))
         yield page
-        assert page.errors == []
+        assert page.errors == [], page.errors
+
+
+def _note_error(errors, entry):
+    """On a page that names no icon, such as a bare 404, Chromium asks for one at a moment of its own choosing."""
+    if entry.type == "error" and not entry.location["url"].endswith("/favicon.ico"):
+        errors.append(entry.text)
 
 
 def forgive(page, *words):
