@@ -93,8 +93,9 @@ def uses_by_all_commands(n_columns, ending, folder):
 )
 def test_no_command_goes_through_all_columns_for_each_column(ending, in_memory_mb, tmp_path, monkeypatch):
     monkeypatch.setenv("VO_QSEL_IN_MEMORY_MB", in_memory_mb)
-    # Both are wide enough for a Parquet file to have its columns tested alone.
-    narrow, wide = (uses_by_all_commands(n_columns, ending, tmp_path) for n_columns in (43, 133))
+    # All are wide enough for a Parquet file to have its columns tested alone. The first is not compared,
+    # because Python 3.13 misses some steps the first time that it traces them.
+    _, narrow, wide = (uses_by_all_commands(n_columns, ending, tmp_path) for n_columns in (42, 43, 133))
     assert narrow
     assert {place: more for place, more in (wide - narrow).items() if more >= 30} == {}
 
