@@ -3,16 +3,17 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
+import vo_qsel
 from tests.pinned import inputs
 
 SCORES = r"p_qso.*|is_candidate|qsel_flags"
+FIGURES = r"[\d.]+ ± *[\d.]+"
 SMALL_SETTINGS = {
     "knn": "--set n_neighbors=7",
     "svm": "--set gamma=2 --inputs psf-colours+jhk",
     "ann-7-1": "--set n_splits=2 --set n_starts=2",
     "ann-7-2-1": "--set n_splits=2 --set n_starts=2 --set max_iter=8",
     "oblique-trees": "--set n_trees=3",
-    "ensemble": "--set n_networks=2 --set n_trees=20 --set epochs=3",
 }
 
 
@@ -48,6 +49,16 @@ def test_train(pin, method):
     pin.command("models mine")
     pin.command("classify unseen.csv --model mine -o scored.parquet", only=SCORES)
     pin.command("evaluate unseen.csv --model mine")
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_train_ensemble(pin):
+    """Its networks turn on LAPACK's rounding, so its figures are bounded here. test_stored.py pins a stored one's."""
+    settings = "--set n_networks=2 --set n_trees=20 --set epochs=3"
+    pin.command(f"train labelled.csv --method ensemble --name mine --seed 1 {settings}", hidden=FIGURES)
+    pin.command("models mine", hidden=FIGURES)
+    scored = vo_qsel.classify("unseen.csv", "mine")
+    assert ((scored["p_qso"] >= 0.5) == (scored["class"] == "QSO")).mean() > 0.9
 
 
 def test_evaluate(pin):

@@ -130,11 +130,12 @@ class Transcript:
                     f"{column.name}{self._declaration(column)}: {self._masked(self._summary(column))}"
                 )
 
-    @staticmethod
-    def _summary(column):
-        return (
-            "<varies>" if column.name in ("created", "model_version", "software") else tables.summary(column)
-        )
+    def _summary(self, column):
+        if column.name in ("created", "model_version", "software"):
+            return "<varies>"
+        if column.name == "target":  # It can name a file by a digest of its bytes, which vary with pyarrow.
+            column = column._replace(cells=[self._masked(cell) for cell in column.cells])
+        return tables.summary(column)
 
     def _declaration(self, column):
         """Type, unit, UCD and a digest of the description, left out while they stay as they were last given."""

@@ -74,7 +74,7 @@ def _spread(values: ArrayLike) -> float:
 def measure(is_quasar: Mask, p_qso: Floats, threshold: float = 0.5) -> dict[str, Measured]:
     """The seven metrics, with errors from resampling the rows."""
     counts = confusion(is_quasar, p_qso, threshold)
-    resampled = seven_metrics(np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), 2000))
+    resampled = seven_metrics(np.random.default_rng(0).poisson(counts, (2000, len(counts))))
     return {
         name: Measured(float(value), _spread(resampled[name]))
         for name, value in seven_metrics(counts).items()
