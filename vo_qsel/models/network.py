@@ -72,20 +72,39 @@ class Network:
 
 
 def softmax(logits: Singles, out: Singles | None = None) -> Singles:
-    """Probabilities over the first axis."""
-    odds = np.subtract(logits, logits.max(axis=0), out=out)
-    np.exp(odds, out=odds)
-    odds /= ordered_sum(odds)
+    """Probabilities over the first axis. NumPy's exponential is vectorised, and that of a compiled loop is not."""
+    odds = logits.copy() if out is None else out
+    _subtract_greatest(odds)
+    _divide_by_sum(np.exp(odds, out=odds))
     return odds
+
+
+@kernel()
+def _subtract_greatest(logits: Singles) -> None:
+    greatest = logits[0].copy()
+    for place in range(1, len(logits)):
+        for row in range(len(greatest)):
+            greatest[row] = logits[place, row] if logits[place, row] > greatest[row] else greatest[row]
+    for place in range(len(logits)):
+        for row in range(len(greatest)):
+            logits[place, row] -= greatest[row]
+
+
+@kernel()
+def _divide_by_sum(odds: Singles) -> None:
+    total = ordered_sum(odds)
+    for place in range(len(odds)):
+        for row in range(len(total)):
+            odds[place, row] /= total[row]
 
 
 @kernel()
 def ordered_sum(terms: NDArray[np.floating]) -> NDArray[np.floating]:
     """Sum over the first axis. NumPy's own sum changes its order of addition when there is one row."""
     total = np.zeros(terms.shape[1], terms.dtype)
-    for term in terms:
+    for place in range(len(terms)):
         for row in range(len(total)):
-            total[row] += term[row]
+            total[row] += terms[place, row]
     return total
 
 

@@ -24,7 +24,7 @@ from vo_qsel.models.default.networks import ODD, SHIPPED, OwnSurvey
 from vo_qsel.models.default.prior import GALAXY, QSO, STAR, WEIGHTS, Prior
 from vo_qsel.models.default.reading import Reading, read_photometry, with_dust
 from vo_qsel.models.default.redshift import N_BINS, Z_CENTRES, share_within, summarise_redshifts
-from vo_qsel.models.default.routing import Router, Shown
+from vo_qsel.models.default.routing import Answers, Router, Shown
 from vo_qsel.models.interface import Flag, Scores
 from vo_qsel.models.network import Singles, softmax
 from vo_qsel.parallel import over_rows
@@ -42,7 +42,8 @@ _FURTHER_OPTICAL = ("ps1", "legacy")
 _STEPS = (*_FURTHER_OPTICAL, "twomass", "wise", "first", "gaia")
 """The order in which surveys are added, which names the ``log_odds`` columns."""
 _OTHER_EVIDENCE = {"first": add_radio, "gaia": add_astrometry}
-_CHUNK_ROWS = 32_768
+_CHUNK_ROWS = 257 * 128
+"""With a power of two, one row's values in different bands would collide in the processor's cache."""
 _METHOD = b"4"
 """Part of the version: raise it when a change of code changes the scores."""
 
@@ -105,7 +106,7 @@ class SkyModel:
         """
         reading = read_photometry(with_dust(sources), self.bands)
         probabilities = np.empty((len(sources), N_BINS), np.float32)
-        for rows, in_bins in self._router.redshifts(reading):
+        for rows, in_bins in Answers(self._router, reading).redshifts():
             probabilities[rows] = in_bins.T
         probabilities[~reading.photometry.is_measured.any(axis=0)] = np.nan
         return Z_CENTRES, probabilities
@@ -113,13 +114,14 @@ class SkyModel:
     def _score(self, sources: pa.Table, z_range: tuple[float, float] | None) -> Scores:
         reading = read_photometry(sources, self.bands)
         is_measured, mag = reading.photometry.is_measured, brightness(reading.photometry, reading.bands)
-        ln_p, terms, is_odd = self._survey_by_survey(sources, reading, mag)
+        answers = Answers(self._router, reading)
+        ln_p, terms, is_odd = self._survey_by_survey(sources, reading, answers, mag)
 
         columns = dict(zip(("p_qso", "p_star", "p_galaxy"), softmax(ln_p), strict=True))
         if self._gives_redshifts:
-            columns |= self._redshifts(reading, columns["p_qso"], z_range)
+            columns |= _redshifts(answers, columns["p_qso"], z_range)
         is_scored = is_measured.any(axis=0)
-        answers = {name: np.where(is_scored, values, np.nan) for name, values in (columns | terms).items()}
+        columns = {name: np.where(is_scored, values, np.nan) for name, values in (columns | terms).items()}
 
         has_optical = is_measured[[band.is_optical for band in reading.bands]].any(axis=0)
         is_thin = (is_measured.sum(axis=0, dtype=np.uint8) < _FEWEST_BANDS) | ~has_optical
@@ -130,28 +132,16 @@ class SkyModel:
             | (reading.is_impossible | marked_bad(sources)) * np.uint8(Flag.BAD_PHOTOMETRY)
             | (is_scored & is_outside) * np.uint8(Flag.OUTSIDE_TRAINING)
         )
-        return Scores(declared_table({**answers, "missing_bands": _missing_bands(reading)}), flags)
-
-    def _redshifts(
-        self, reading: Reading, p_qso: Singles, z_range: tuple[float, float] | None
-    ) -> dict[str, Singles]:
-        share, *redshifts = np.empty((5, len(p_qso)), np.float32)
-        for rows, in_bins in self._router.redshifts(reading):
-            for into, values in zip(redshifts, summarise_redshifts(in_bins), strict=True):
-                into[rows] = values
-            if z_range is not None:
-                share[rows] = share_within(in_bins, z_range)
-        in_range = {} if z_range is None else {"p_qso_in_z_range": p_qso * share}
-        return in_range | dict(zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), redshifts, strict=True))
+        return Scores(declared_table({**columns, "missing_bands": _missing_bands(reading)}), flags)
 
     def _survey_by_survey(
-        self, sources: pa.Table, reading: Reading, mag: Singles
+        self, sources: pa.Table, reading: Reading, answers: Answers, mag: Singles
     ) -> tuple[Singles, dict[str, Singles], NDArray[np.bool_]]:
         """The log posterior of each class, not normalised; what each survey added; and the rows with odd colours."""
         ln_prior = self.prior.ln_density(mag)
         ln_prior[STAR] += self.prior.ln_star_factor(floats(sources, "ra"), floats(sources, "dec"))
         is_observed, shown = ~np.isnan(reading.photometry.flux), _first_survey(reading)
-        logits, is_odd = self._classes(reading, shown)
+        logits, is_odd = _classes(answers, shown)
         # A network gives the posterior under the shipped counts. Dividing them out leaves a likelihood.
         ln_p = logits - self._trained_prior.ln_density(mag) + ln_prior
         prior_odds, odds = _log_odds(ln_prior), _log_odds(ln_p)
@@ -161,25 +151,36 @@ class SkyModel:
             if step in _FURTHER_OPTICAL and not any(has_band(sources, reading.bands[place]) for place in own):
                 continue
             has_evidence = (is_observed[own] & ~shown[own]).any(axis=0)
-            if len(rows := np.flatnonzero(has_evidence)):
+            if has_evidence.any():
                 shown[own] = is_observed[own]
-                theirs, without = reading.take(rows), ln_p.take(rows, axis=1)
-                after, now_odd = self._classes(theirs, shown.take(rows, axis=1))
-                p_same = theirs.p_same[own].min(axis=0)
-                ln_p[:, rows] = if_same_object(p_same, without + after - logits.take(rows, axis=1), without)
-                logits[:, rows], is_odd[rows] = after, np.where(p_same > 0.5, now_odd, is_odd[rows])
+                after, now_odd = _classes(answers, shown)
+                p_same = reading.p_same[own].min(axis=0) * has_evidence
+                ln_p = if_same_object(p_same, ln_p + after - logits, ln_p)
+                logits, is_odd = after, np.where(p_same > 0.5, now_odd, is_odd)
             if step in _OTHER_EVIDENCE:
                 has_evidence |= _OTHER_EVIDENCE[step](sources, mag, ln_p)
             before, odds = odds, _log_odds(ln_p) if has_evidence.any() else odds
             terms[f"log_odds_{step}"] = np.where(has_evidence, odds - before, np.nan)
         return ln_p, terms, is_odd
 
-    def _classes(self, reading: Reading, shown: Shown) -> tuple[Singles, NDArray[np.bool_]]:
-        logits = self._router.class_logits(reading, shown)
-        is_odd = logits[ODD] > logits[:ODD].max(axis=0)
-        # What has nonsensical colours is nearly always a star that was measured badly.
-        logits[STAR] = _ln_sum(logits[STAR], logits[ODD])
-        return logits[:ODD], is_odd
+
+def _classes(answers: Answers, shown: Shown) -> tuple[Singles, NDArray[np.bool_]]:
+    logits = answers.class_logits(shown)
+    is_odd = logits[ODD] > logits[:ODD].max(axis=0)
+    # What has nonsensical colours is nearly always a star that was measured badly.
+    logits[STAR] = _ln_sum(logits[STAR], logits[ODD])
+    return logits[:ODD], is_odd
+
+
+def _redshifts(answers: Answers, p_qso: Singles, z_range: tuple[float, float] | None) -> dict[str, Singles]:
+    share, *redshifts = np.empty((5, len(p_qso)), np.float32)
+    for rows, in_bins in answers.redshifts():
+        for into, values in zip(redshifts, summarise_redshifts(in_bins), strict=True):
+            into[rows] = values
+        if z_range is not None:
+            share[rows] = share_within(in_bins, z_range)
+    in_range = {} if z_range is None else {"p_qso_in_z_range": p_qso * share}
+    return in_range | dict(zip(("z_phot", "z_phot_lo", "z_phot_hi", "z_phot_2"), redshifts, strict=True))
 
 
 def _first_survey(reading: Reading) -> Shown:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vo_qsel.errors import ModelError
-from vo_qsel.models.default.features import inputs_of
+from vo_qsel.models.default.features import Mask, inputs_of
 from vo_qsel.models.default.prior import QSO, WEIGHTS
 from vo_qsel.models.network import Network, Singles
 from vo_qsel.surveys.bands import Band
@@ -28,8 +28,8 @@ SHIPPED = {
 }
 """The other surveys that each set of networks reads."""
 _LEAST_LN_ODDS = -5.0
-_CACHED_ROWS = 4096
-"""Few enough for their redshift bins to stay in the processor's cache."""
+_CACHED_ROWS = 31 * 128
+"""Few enough for their redshift bins to stay in the processor's cache, where a power of two would collide."""
 
 
 class Networks(NamedTuple):
@@ -42,18 +42,20 @@ class Networks(NamedTuple):
     quick_redshifts: Network
     redshifts: Network
 
-    def class_logits(self, inputs: Singles) -> Singles:
+    def class_logits(self, inputs: Singles) -> tuple[Singles, Mask]:
+        """The logits, and which rows needed a close look."""
         logits = self.quick_classes(inputs)
-        rows = np.flatnonzero(needs_a_close_look(logits))
+        rows = np.flatnonzero(is_close := needs_a_close_look(logits))
         for into, values in zip(logits, self.classes(inputs, rows), strict=True):
             into[rows] = values
-        return logits
+        return logits, is_close
 
-    def redshift_logits(self, inputs: Singles) -> Iterator[tuple[NDArray[np.intp], Singles]]:
-        """Some of the rows with their logits, and then the others."""
-        is_close = needs_a_close_look(self.quick_classes(inputs))
+    def redshift_logits(
+        self, inputs: Singles, is_close: Mask, is_wanted: Mask
+    ) -> Iterator[tuple[NDArray[np.intp], Singles]]:
+        """Some of the wanted rows with their logits, and then the others."""
         for network, is_its in ((self.redshifts, is_close), (self.quick_redshifts, ~is_close)):
-            its_rows = np.flatnonzero(is_its)
+            its_rows = np.flatnonzero(is_its & is_wanted)
             for start in range(0, len(its_rows), _CACHED_ROWS):
                 yield (rows := its_rows[start : start + _CACHED_ROWS]), network(inputs, rows)
 
@@ -80,7 +82,7 @@ class Networks(NamedTuple):
         return cls(tuple(arrays["filters"].tolist()), *(network(f"{part}_") for part in cls._fields[1:]))
 
 
-def needs_a_close_look(logits: Singles) -> NDArray[np.bool_]:
+def needs_a_close_look(logits: Singles) -> Mask:
     """Whether a row could be a quasar, or could have the odd colours that earn a flag."""
     return np.maximum(logits[QSO], logits[ODD] - 2) > logits.max(axis=0) + _LEAST_LN_ODDS
 

@@ -44,14 +44,6 @@ class Reading(NamedTuple):
     def places_of(self, prefix: str) -> list[int]:
         return [place for place, band in enumerate(self.bands) if band.prefix == prefix]
 
-    def take(self, rows: NDArray[np.intp]) -> "Reading":
-        """The rows must be in order."""
-        if len(rows) == len(self.extended):
-            return self
-        photometry: list[NDArray] = [array.take(rows, axis=1) for array in self.photometry]
-        others: list[NDArray] = [array.take(rows, axis=-1) for array in self[2:]]
-        return Reading(self.bands, Photometry(*photometry), *others)
-
 
 def with_dust(sources: pa.Table) -> pa.Table:
     return side_by_side(
