@@ -4,6 +4,7 @@ Plain threads stand in for Numba's ``parallel=True``, whose default thread pool 
 two server threads enter it at once.
 """
 
+import math
 import os
 import threading
 from collections import deque
@@ -12,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, starmap
 from typing import Any, TypeVar
 
 import numba
@@ -97,8 +98,9 @@ def on_one_core(work: Callable[[Item], Result], item: Item) -> Result:
 
 
 def over_rows(work: Callable[[slice], Result], n_rows: int, chunk_rows: int) -> list[Result]:
-    """Run ``work`` on consecutive slices of rows. One slice, even an empty one, runs without a thread."""
+    """Run ``work`` on even slices of up to ``chunk_rows``. One slice, even an empty one, runs without a thread."""
     if n_rows <= chunk_rows:
         return [work(slice(0, n_rows))]
-    starts = range(0, n_rows, chunk_rows)
-    return list(in_threads(work, (slice(start, min(start + chunk_rows, n_rows)) for start in starts)))
+    n_slices = math.ceil(n_rows / chunk_rows)
+    edges = (n_rows * number // n_slices for number in range(n_slices + 1))
+    return list(in_threads(work, starmap(slice, pairwise(edges))))

@@ -42,8 +42,7 @@ _FURTHER_OPTICAL = ("ps1", "legacy")
 _STEPS = (*_FURTHER_OPTICAL, "twomass", "wise", "first", "gaia")
 """The order in which surveys are added, which names the ``log_odds`` columns."""
 _OTHER_EVIDENCE = {"first": add_radio, "gaia": add_astrometry}
-_CHUNK_ROWS = 257 * 128
-"""With a power of two, one row's values in different bands would collide in the processor's cache."""
+_CHUNK_ROWS = 70_000
 _METHOD = b"4"
 """Part of the version: raise it when a change of code changes the scores."""
 

@@ -36,7 +36,8 @@ from vo_qsel.surveys.columns.recognise import Reading, pick_columns, taken_names
 from vo_qsel.surveys.declaration import load_declared, load_surveys, survey_named
 from vo_qsel.surveys.repeats import count_close
 
-BATCH_ROWS = 131_072
+BATCH_ROWS = 135_000
+"""With a power of two, one row's values in different bands would collide in the processor's cache."""
 _TILE_BYTES = 64 << 20
 _MOST_TILES_SPANNED = 8
 
