@@ -133,8 +133,7 @@ def _numbers(cells: Cells) -> Cells | None:
 
 def _fits_float(numbers: Cells) -> bool:
     """Whether no value is so large that it may have been an id, rounded on its way to a float."""
-    low, high = pc.min_max(numbers).as_py().values()
-    return low is None or not max(-low, high) >= _EXACT_IN_FLOAT
+    return not pc.any(pc.greater_equal(pc.abs(numbers), _EXACT_IN_FLOAT)).as_py()
 
 
 def _is_code(cells: Cells) -> bool:
