@@ -22,10 +22,11 @@ from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.pairs import Neighbours
 from vo_qsel.sky.regions import AllSky, Moc, Region
 from vo_qsel.surveys.catalogs import Catalog, open_catalog
-from vo_qsel.surveys.declaration import ALL_SKY, Survey
+from vo_qsel.surveys.declaration import carried_by
 from vo_qsel.surveys.known import known_classes
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
 from vo_qsel.surveys.repeats import one_for_each_object
+from vo_qsel.surveys.survey import ALL_SKY, Survey
 
 
 class Status(enum.IntEnum):
@@ -52,7 +53,7 @@ class OpenSurvey:
 
     @property
     def has_motions(self) -> bool:
-        return any("pmra" in each.roles for each in (self.survey, *self.survey.carried))
+        return any("pmra" in each.roles for each in (self.survey, *carried_by(self.survey)))
 
     def margin_arcsec(self, primary_moves: bool) -> float:
         """Only the survey's sources within this distance of a row bear on `attach_counterparts`."""
@@ -177,7 +178,7 @@ def attach_entries(
 
 
 def _payload(survey: Survey, nearby: pa.Table, index: NDArray[np.integer]) -> pa.Table:
-    fields = (field for each in (survey, *survey.carried) for field in each.payload)
+    fields = (field for each in (survey, *carried_by(survey)) for field in each.payload)
     names = [field.name for field in fields if field.name in nearby.schema.names]
     return nearby.select(names).take(from_values(index, index < 0))
 

@@ -7,7 +7,7 @@ from vo_qsel.models.default.model import SkyModel
 from vo_qsel.models.interface import Model
 from vo_qsel.options import Option
 from vo_qsel.surveys.bands import Band
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 
 
 def unread_bands(model: Model, survey: Survey) -> list[Band]:

@@ -16,7 +16,7 @@ from vo_qsel.selection.candidates.checks import Checks
 from vo_qsel.selection.candidates.counts import of_steps
 from vo_qsel.selection.candidates.cuts import cuts_of
 from vo_qsel.store.records import Run
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import number_of
 
 _CITATION = re.compile(r"\(([^()]*\b(?:19|20)\d\d)\)")

@@ -13,7 +13,7 @@ from vo_qsel.models.unread_bands import unread_bands
 from vo_qsel.options import Option
 from vo_qsel.surveys.columns.column_warnings import why_no_magnitudes
 from vo_qsel.surveys.columns.header import Header
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import listed
 
 NO_POSITIONS = (

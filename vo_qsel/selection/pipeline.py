@@ -46,7 +46,8 @@ from vo_qsel.store.store import Store
 from vo_qsel.surveys.catalogs import overrides_for
 from vo_qsel.surveys.columns.header import Header
 from vo_qsel.surveys.columns.normalise import convert
-from vo_qsel.surveys.declaration import Survey, declarations_read_once, load_declared, load_surveys
+from vo_qsel.surveys.declaration import declarations_read_once, load_declared, load_surveys
+from vo_qsel.surveys.survey import Survey
 
 
 @declarations_read_once()

@@ -40,7 +40,7 @@ from vo_qsel.selection.survey_choice import optical_bands, primary_named
 from vo_qsel.sky.regions import Region
 from vo_qsel.sky.sorted.external_sort import TileResult
 from vo_qsel.sky.sphere import Integers
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 
 TILE_ROWS = 250_000
 """A tile of a local catalogue or a table is split until it has no more rows than this."""

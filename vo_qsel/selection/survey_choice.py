@@ -11,9 +11,10 @@ from vo_qsel.progress import Progress
 from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts, Recipe, SelectionRequest
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.catalogs import is_service
-from vo_qsel.surveys.declaration import Survey, load_lists, load_surveys, survey_named
+from vo_qsel.surveys.declaration import load_lists, load_surveys, survey_named
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
 from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
+from vo_qsel.surveys.survey import Survey
 
 _ALWAYS = ("2mass",)
 _I_UM = 0.75

@@ -21,9 +21,10 @@ from vo_qsel.models.default.simulation.catalogues import catalogued
 from vo_qsel.models.default.simulation.populations import Objects, joined, shipped_sampler
 from vo_qsel.sky import sphere
 from vo_qsel.sky.regions import Cone
-from vo_qsel.surveys.declaration import Survey, load_surveys
+from vo_qsel.surveys.declaration import load_surveys
 from vo_qsel.surveys.dust import map_ebv
 from vo_qsel.surveys.photometry import to_magnitude
+from vo_qsel.surveys.survey import Survey
 
 _BRIGHTEST_I = 14.5
 _REPEATED_SHARE = 0.3

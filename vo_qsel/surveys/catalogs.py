@@ -8,11 +8,12 @@ from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.surveys.columns.recognise import expand_overrides
-from vo_qsel.surveys.declaration import Survey, all_declarations, survey_named
+from vo_qsel.surveys.declaration import all_declarations, survey_named
 from vo_qsel.surveys.local import HatsAtUrl, LocalCatalog
 from vo_qsel.surveys.remote.catalog import RemoteCatalog
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
 from vo_qsel.surveys.remote.hats import find_hats
+from vo_qsel.surveys.survey import Survey
 
 _URL = re.compile(r"(?i)(https?|s3)://[^\s/\[\]]*(\[[0-9a-f:]+\])?(:\d+)?(?<!/)(/\S*)?")
 

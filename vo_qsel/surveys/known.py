@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from vo_qsel.errors import InputError
 from vo_qsel.options import Option
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.photometry import meets
+from vo_qsel.surveys.survey import Survey
 
 
 def known_classes(rows: pa.Table, listing: Survey) -> pa.Array:

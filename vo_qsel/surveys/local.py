@@ -27,8 +27,9 @@ from vo_qsel.surveys.columns.header import ColumnChoices, chosen_names
 from vo_qsel.surveys.columns.normalise import convert
 from vo_qsel.surveys.columns.positions import position_option
 from vo_qsel.surveys.columns.recognise import pick_columns, taken_names
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.declaration import carried_by
 from vo_qsel.surveys.remote.hats import RemoteHats
+from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import number_of
 
 _HELD: dict[Path, TableInMemory] = {}
@@ -154,7 +155,9 @@ def _carried_columns(
     if not survey.carries:
         return {}
     picks = pick_columns(table, overrides, bands_of=survey.name, must_settle=False).choices
-    return {role: pick for role, pick in picks.items() if any(role in each.roles for each in survey.carried)}
+    return {
+        role: pick for role, pick in picks.items() if any(role in each.roles for each in carried_by(survey))
+    }
 
 
 def _checked_sources_and_positions(
@@ -188,5 +191,5 @@ def _checked_sources_and_positions(
 def _sources_and_positions(
     picks: ColumnChoices, survey: Survey, rows: pa.Table
 ) -> tuple[pa.Table, np.ndarray, np.ndarray]:
-    sources = convert(rows, picks, [survey, *survey.carried])
+    sources = convert(rows, picks, [survey, *carried_by(survey)])
     return sources, *ra_dec(sources)

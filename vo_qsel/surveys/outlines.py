@@ -2,7 +2,7 @@
 
 from vo_qsel.sky import ranges
 from vo_qsel.sky.regions import Moc, Region
-from vo_qsel.surveys.declaration import ALL_SKY, Survey
+from vo_qsel.surveys.survey import ALL_SKY, Survey
 
 
 def covered_share(survey: Survey, region: Region) -> float | None:

@@ -12,8 +12,8 @@ from vo_qsel.io.column_registry import declared_table
 from vo_qsel.parallel import kernel
 from vo_qsel.sky.friends_of_friends import group_labels
 from vo_qsel.sky.sphere import separation_deg, unit_vectors
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.photometry import meets
+from vo_qsel.surveys.survey import Survey
 
 SAME_OBJECT_ARCSEC = 1.0
 MARGIN_ARCSEC = 30.0

@@ -25,8 +25,9 @@ from vo_qsel.options import Option
 from vo_qsel.progress import Progress
 from vo_qsel.surveys.columns.header import Header, as_text
 from vo_qsel.surveys.columns.recognise import expand_overrides, recognise
-from vo_qsel.surveys.declaration import Survey, each_part, survey_named
+from vo_qsel.surveys.declaration import survey_named
 from vo_qsel.surveys.remote.catalog import fetch_unchanged
+from vo_qsel.surveys.survey import Survey, each_part
 
 _ORIGIN = "the FBQS tables at VizieR (J/ApJS/126/133)"
 _CLASS_WORDS = {

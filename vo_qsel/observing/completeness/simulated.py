@@ -34,8 +34,9 @@ from vo_qsel.selection.candidates.cuts import CUT_COLUMNS, i_or_nearest
 from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.bands import Band
-from vo_qsel.surveys.declaration import Survey, built_in, load_surveys
+from vo_qsel.surveys.declaration import built_in, load_surveys
 from vo_qsel.surveys.photometry import State, measurements, searched_in_vain, to_magnitude
+from vo_qsel.surveys.survey import Survey
 
 Mask = NDArray[np.bool_]
 

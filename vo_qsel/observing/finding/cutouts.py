@@ -14,9 +14,9 @@ from astropy.wcs import WCS
 from numpy.typing import NDArray
 
 from vo_qsel.observing.finding.offset_stars import offsets_arcsec
-from vo_qsel.surveys.declaration import Service
 from vo_qsel.surveys.remote.cache import ReplyCache
 from vo_qsel.surveys.remote.transport import RefusedError, ReplyError, request_table, unexpected_reply_error
+from vo_qsel.surveys.survey import Service
 
 URL_VARIABLE = "VO_QSEL_HIPS2FITS_URL"
 """A hips2fits other than CDS's. If it is empty, no image is fetched."""

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from vo_qsel.io.arrow.arrays import floats, side_by_side
 from vo_qsel.io.column_registry import declared_table
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.known import known_classes
 from vo_qsel.surveys.spectra import has_no_warning
+from vo_qsel.surveys.survey import Survey
 
 KNOWN_COLUMNS = ("known_by", "known_class", "known_z")
 SPECTRUM_COLUMNS = ("spec_class", "spec_z", "spec_id", "spec_z_warning")

@@ -11,8 +11,9 @@ from vo_qsel.selection.recipe import primary_of
 from vo_qsel.selection.survey_choice import optical_bands
 from vo_qsel.store.records import Run
 from vo_qsel.surveys.bands import Band
-from vo_qsel.surveys.declaration import Survey, load_surveys
+from vo_qsel.surveys.declaration import load_surveys
 from vo_qsel.surveys.photometry import measurements, to_magnitude
+from vo_qsel.surveys.survey import Survey
 
 _LOOKED_AT = 8192
 

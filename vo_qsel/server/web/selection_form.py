@@ -17,8 +17,9 @@ from vo_qsel.server.wording import SELECT_PARAMETERS, parameter_name
 from vo_qsel.sky.regions import Cone
 from vo_qsel.store.jobs import Job
 from vo_qsel.surveys.columns.sexagesimal import format_dec, format_ra
-from vo_qsel.surveys.declaration import Survey, load_lists, load_surveys
+from vo_qsel.surveys.declaration import load_lists, load_surveys
 from vo_qsel.surveys.outlines import covered_share
+from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import area_figure
 
 _LAID_OUT_BY_HAND = ("cone", "box", "moc", "table", "column", "with", "without", "name", "model", "primary")

@@ -47,7 +47,7 @@ _MOTIONS = {"parallax": ("mas", 999), "pmra": ("mas/yr", 11_000), "pmdec": ("mas
 
 
 def pick_astrometry(header: Header, overrides: Mapping[str, str]) -> ColumnChoices:
-    """The columns for `declaration.ASTROMETRIC_ROLES`. An override with an empty name leaves its role unfilled."""
+    """The columns for `roles.ASTROMETRIC_ROLES`. An override with an empty name leaves its role unfilled."""
     found = {role: pick for role, spellings in _DETAILS.items() if (pick := header.first(spellings))}
     gaias = [pick.name for name in _BESIDE_GAIAS_MOTIONS for pick in header.every(name, "gaia", ())]
     for role in ("pmra", "pmdec"):  # After a join, there may be AllWISE's too.

@@ -15,7 +15,8 @@ from vo_qsel.surveys.bands import Spelling, in_band
 from vo_qsel.surveys.columns.band_values import is_flux_unit, stated_system
 from vo_qsel.surveys.columns.families import GENERIC, Family, error_column, find_families
 from vo_qsel.surveys.columns.header import ColumnChoice, ColumnChoices, Header
-from vo_qsel.surveys.declaration import Survey, load_declared, lookalikes
+from vo_qsel.surveys.declaration import load_declared, lookalikes
+from vo_qsel.surveys.survey import Survey
 
 _FEWEST_BANDS = 3
 """Fewer bare names, such as a lone ``r``, may be anything."""

@@ -21,8 +21,8 @@ from vo_qsel.surveys.columns.header import (
     read_error,
     values_of,
 )
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.photometry import MAG_PER_LN_FLUX, NANOMAGGY_MAG, Floats, to_flux, to_magnitude
+from vo_qsel.surveys.survey import Survey
 
 _FLUX_PLACEHOLDERS = (-99, -999, -9999)
 _LARGEST_ERROR = 1e9

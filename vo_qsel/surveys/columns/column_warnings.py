@@ -25,8 +25,9 @@ from vo_qsel.surveys.columns.header import (
 )
 from vo_qsel.surveys.columns.normalise import SCALE_OF_1998
 from vo_qsel.surveys.columns.positions import named_pairs, position_option, read_degrees
-from vo_qsel.surveys.declaration import Survey, declarations_folder, load_declared
+from vo_qsel.surveys.declaration import declarations_folder, load_declared
 from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
+from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import listed, number_of
 
 _NOT_MAGNITUDES: dict[str, tuple[str | Option, ...]] = {

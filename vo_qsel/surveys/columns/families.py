@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vo_qsel.surveys.bands import BandColumns, Spelling, in_band
 from vo_qsel.surveys.columns.band_values import is_flux_unit
 from vo_qsel.surveys.columns.header import ColumnChoice, Header, Name, fold_name
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 
 GENERIC = ("{band}mag", "mag_{band}", "{band}")
 """How anybody may write any survey's magnitudes."""

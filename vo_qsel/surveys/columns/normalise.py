@@ -29,8 +29,8 @@ from vo_qsel.surveys.columns.header import (
     values_of,
 )
 from vo_qsel.surveys.columns.other_columns import SAYS_NOTHING
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.dust import EXTINCTION_PER_EBV, EXTINCTION_PER_EBV_1998
+from vo_qsel.surveys.survey import Survey
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 

@@ -18,8 +18,8 @@ from vo_qsel.surveys.columns.header import (
     fold_name,
     values_of,
 )
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.dust import EXTINCTION_PER_EBV, EXTINCTION_PER_EBV_1998
+from vo_qsel.surveys.survey import Survey
 
 SAYS_NOTHING = ("0", "-9999", "-", "--", "?", "UNKNOWN", "NONE", "N/A")
 _SHAPE_WORDS = {"STAR", "GALAXY", "UNKNOWN"}

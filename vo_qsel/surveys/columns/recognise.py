@@ -24,8 +24,9 @@ from vo_qsel.surveys.columns.other_columns import (
     pick_described,
 )
 from vo_qsel.surveys.columns.positions import named_pairs, no_positions_error
-from vo_qsel.surveys.declaration import Survey, load_declared
+from vo_qsel.surveys.declaration import load_declared
 from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
+from vo_qsel.surveys.survey import Survey
 
 _LONG_IDS = ("sdss_id", "spec_id", "gaia_id", "ps1_id", "legacy_id")
 _MEANINGFUL_ALONE = ("sdss_id", "spec_id", "spec_class", "spec_z", "spec_z_warning")

@@ -14,11 +14,11 @@ from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.regions import Region
 from vo_qsel.surveys.columns.recognise import taken_names
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.remote.cones import Cones, covering_cones
 from vo_qsel.surveys.remote.connection import FetchPolicy, ServiceConnection
 from vo_qsel.surveys.remote.fallbacks import Fallbacks, describe_service
 from vo_qsel.surveys.remote.fetch_cuts import FetchCuts
+from vo_qsel.surveys.survey import Survey
 
 _FIRST_SORT_KEYS = ("dec", "ra", "sdss_id", "spec_z_warning")
 _PROBES, _PROBE_RADIUS_DEG = 5, 0.15

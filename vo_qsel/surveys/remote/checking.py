@@ -14,10 +14,10 @@ from vo_qsel.sky.sphere import separation_deg
 from vo_qsel.surveys.columns import units
 from vo_qsel.surveys.columns.header import Header
 from vo_qsel.surveys.columns.recognise import recognise
-from vo_qsel.surveys.declaration import Service, Survey, each_part
 from vo_qsel.surveys.remote.cones import Cones
 from vo_qsel.surveys.remote.connection import FetchPolicy, ServiceConnection
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
+from vo_qsel.surveys.survey import Service, Survey, each_part
 
 _RADIUS_DEG = 1 / 60
 _NETWORK = FetchPolicy()

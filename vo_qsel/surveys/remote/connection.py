@@ -16,7 +16,7 @@ from vo_qsel.errors import ArchiveError
 from vo_qsel.surveys.columns.header import ColumnChoices, Header, chosen_names
 from vo_qsel.surveys.columns.normalise import convert
 from vo_qsel.surveys.columns.recognise import pick_columns
-from vo_qsel.surveys.declaration import Service, Survey
+from vo_qsel.surveys.declaration import carried_by
 from vo_qsel.surveys.remote.cache import NotCachedError, ReplyCache
 from vo_qsel.surveys.remote.cones import Cones
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts, cut_conditions
@@ -24,6 +24,7 @@ from vo_qsel.surveys.remote.queries import ArchiveQuery, RowRequest
 from vo_qsel.surveys.remote.skyserver import SkyServerDialect
 from vo_qsel.surveys.remote.tap import TapDialect
 from vo_qsel.surveys.remote.transport import RefusedError, ReplyError, ServiceBusyError, request_table
+from vo_qsel.surveys.survey import Service, Survey
 
 _SAMPLE_TIMEOUT_S = 60.0
 _SAMPLE_ROWS = 100
@@ -85,7 +86,7 @@ class ServiceConnection:
 
     def to_sources(self, reply: pa.Table) -> pa.Table:
         """A reply under our column names and in our units."""
-        return convert(reply, self.picks, [self._survey, *self._survey.carried])
+        return convert(reply, self.picks, [self._survey, *carried_by(self._survey)])
 
     def _pick_columns(self, sample: pa.Table) -> tuple[ColumnChoices, list[str]]:
         """Declared columns are taken by name. With none declared, the table is recognised like a file."""

@@ -11,11 +11,12 @@ from urllib.parse import unquote, urlsplit
 
 from vo_qsel.errors import ArchiveError, InputError
 from vo_qsel.options import Option
-from vo_qsel.surveys.declaration import Service, Survey, declarations_folder
+from vo_qsel.surveys.declaration import declarations_folder
 from vo_qsel.surveys.remote import skyserver
 from vo_qsel.surveys.remote.cache import NotCachedError, ReplyCache
 from vo_qsel.surveys.remote.connection import FetchPolicy, ServiceConnection
 from vo_qsel.surveys.remote.transport import RateLimitError, RefusedError, redact_url
+from vo_qsel.surveys.survey import Service, Survey
 
 T = TypeVar("T")
 

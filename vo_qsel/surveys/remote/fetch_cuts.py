@@ -13,10 +13,11 @@ from vo_qsel.sky import healpix, ranges
 from vo_qsel.surveys.bands import Band, BandColumns, Condition
 from vo_qsel.surveys.columns import units
 from vo_qsel.surveys.columns.header import ColumnChoices
-from vo_qsel.surveys.declaration import Survey, built_in
+from vo_qsel.surveys.declaration import built_in
 from vo_qsel.surveys.dust import EXTINCTION_PER_EBV, map_ebv
 from vo_qsel.surveys.photometry import MAG_PER_LN_FLUX, NANOMAGGY_MAG
 from vo_qsel.surveys.remote.cones import Cones
+from vo_qsel.surveys.survey import Survey
 
 _SLACK_MAG = 0.01
 """For rounding, ours and the service's."""

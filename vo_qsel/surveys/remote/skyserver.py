@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 from vo_qsel.surveys.columns.header import ColumnChoices, Header
-from vo_qsel.surveys.declaration import Service
 from vo_qsel.surveys.remote.cones import SEVENTH
 from vo_qsel.surveys.remote.queries import ArchiveQuery, RowRequest
 from vo_qsel.surveys.remote.transport import (
@@ -22,6 +21,7 @@ from vo_qsel.surveys.remote.transport import (
     error_excerpt,
     unexpected_reply_error,
 )
+from vo_qsel.surveys.survey import Service
 
 ADDRESS = re.compile(r"(?i)(https?://.*?)/dr(\d+)(?:/|/en/.*|/SkyServerWS.*)?")
 """A SkyServer's URL: its site, and its data release."""

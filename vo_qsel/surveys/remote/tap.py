@@ -12,9 +12,9 @@ from vo_qsel.io.formats import format_named
 from vo_qsel.io.votable.reader import read_votable
 from vo_qsel.io.writing import encode
 from vo_qsel.surveys.columns.header import ColumnChoices, Header
-from vo_qsel.surveys.declaration import Service
 from vo_qsel.surveys.remote.queries import ArchiveQuery, RowRequest
 from vo_qsel.surveys.remote.transport import RefusedError, ReplyError, error_excerpt, unexpected_reply_error
+from vo_qsel.surveys.survey import Service
 
 _UPLOADED_CONES = (250, 2000)
 _UPLOADED_AREA_DEG2 = 25

@@ -14,7 +14,7 @@ import urllib3
 
 from vo_qsel import __version__
 from vo_qsel.errors import ArchiveError
-from vo_qsel.surveys.declaration import Service
+from vo_qsel.surveys.survey import Service
 
 MAX_REPLY_BYTES = 1 << 30
 LONGEST_WAIT_S = 120.0

@@ -9,8 +9,8 @@ from vo_qsel.models.default.simulation.populations import Objects
 from vo_qsel.models.default.simulation.spectra import Floats
 from vo_qsel.models.network import Singles
 from vo_qsel.surveys.bands import Band, Condition
-from vo_qsel.surveys.declaration import Survey
 from vo_qsel.surveys.photometry import MAG_PER_LN_FLUX, to_magnitude
+from vo_qsel.surveys.survey import Survey
 
 _DEPTH_SCATTER = 0.15
 """In the log of the noise, from seeing and moonlight."""

@@ -8,7 +8,7 @@ from vo_qsel.models.default.networks import OwnSurvey, with_companions
 from vo_qsel.models.default.prior import Prior
 from vo_qsel.models.default.simulation.learning import fit_networks, simulated_sources
 from vo_qsel.progress import Progress, silent
-from vo_qsel.surveys.declaration import Survey
+from vo_qsel.surveys.survey import Survey
 
 N_DRAWS = 300
 _MOST_BANDS = 24
