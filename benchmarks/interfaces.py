@@ -71,8 +71,11 @@ class Case:
         ]
 
     def compare(self, work: str, interface: str, ours: Callable, peer: Callable, note: str = "") -> None:
-        repeats = 1 if self.n_rows > LARGE else 3
-        ours_s, peer_s = (best_seconds(side, repeats) for side in (ours, peer))
+        # The sides take turns, so that a slow spell of a shared machine falls on both.
+        turns = [
+            [best_seconds(side, 1) for side in (ours, peer)] for _ in range(2 if self.n_rows > LARGE else 5)
+        ]
+        ours_s, peer_s = np.min(turns, axis=0)
         report(f"`{work}`, {interface}, {self.n_rows:,} rows", ours_s, "tuned script", peer_s, note)
 
 
