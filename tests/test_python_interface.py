@@ -24,6 +24,12 @@ def catalogs():
     return {name: to_astropy(table) for name, table in sky.catalogs.items()}
 
 
+def test_sqlite_is_loaded_before_pyarrow():
+    """In the other order, conda's sqlite3 cannot be imported beside pip's pyarrow."""
+    code = "import sys, vo_qsel; sys.exit('sqlite3' not in sys.modules or 'pyarrow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_importing_loads_nothing():
     code = "import sys, vo_qsel; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

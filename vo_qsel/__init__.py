@@ -3,6 +3,7 @@
 The functions here take and give astropy tables. Each is loaded at its first use, so importing is instant.
 """
 
+import sqlite3  # noqa: F401 - conda's needs a newer C++ library than the system's, which pip's pyarrow would load.
 from importlib import import_module
 from threading import RLock
 from typing import Any
