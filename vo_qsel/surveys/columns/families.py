@@ -72,10 +72,9 @@ def _vectors(header: Header, blank: Family) -> Iterator[Family]:
     """A column with a value for each band, or the same as TOPCAT spreads it out: ``PSFMAG_1`` to ``PSFMAG_5``."""
     (stem, _, unit), bands = blank.spelling.value.partition(":"), blank.survey.bands
     names = header.with_stem(stem, blank.survey.name)
-    for name in (each for each in names if header.is_nested(each.column)):
-        if getattr(header.schema.field(name.column).type, "list_size", len(bands)) == len(bands):
-            choice = header.pick(name.column, unit)
-            yield blank._replace(columns={band: choice._replace(element=at) for at, band in enumerate(bands)})
+    for name in (each for each in names if header.is_vector(each.column, len(bands))):
+        choice = header.pick(name.column, unit)
+        yield blank._replace(columns={band: choice._replace(element=at) for at, band in enumerate(bands)})
     spread = sorted((name for name in names if name.tag.isdigit()), key=lambda name: name.tag)
     if len(spread) == len(bands):
         choices = (header.pick(name.column, unit) for name in spread)
@@ -98,7 +97,8 @@ def _by_style(header: Header, blank: Family, written: Mapping[str, str]) -> Iter
             if header.is_nested(name.column) or (spelling.exact and name.stem != in_band(template, band)):
                 continue
             # Beside the survey's name alone, as in z_sdss, a z may be a redshift.
-            is_tested = spelling.bare or band not in survey.bands or (band == "z" and survey.name in template)
+            may_be_redshift = band == "z" and fold_name(in_band(template, "")) == fold_name(survey.name)
+            is_tested = spelling.bare or band not in survey.bands or may_be_redshift
             choice = header.pick(name.column, unit)
             if blank.published and is_tested and not is_flux_unit(choice.unit):
                 least = (
@@ -149,10 +149,18 @@ def error_column(header: Header, family: Family, band: str) -> ColumnChoice | No
     twins = [name for text in texts for name in header.with_stem(in_band(stem, text), survey.name)]
     own = next((name for name in twins if name.column == value.name), Name(value.name, value.name))
     errors = (*spelling.errors, *(pattern.format(stem) for pattern in ERRORS_BY_VALUE))
+    if family.published and value.name in survey.band_roles:  # Our error goes with our value.
+        errors = (family.published.error, *errors)
+
+    def has_its_shape(name: str) -> bool:
+        return (
+            not header.is_nested(name) if value.element is None else header.is_vector(name, len(survey.bands))
+        )
+
     for template in (*errors, family.published.error) if family.published else ():
         name, _, unit = template.partition(":")
         for found in (each for text in texts for each in header.with_stem(in_band(name, text), survey.name)):
-            if found.column == value.name or header.is_nested(found.column) != (value.element is not None):
+            if found.column == value.name or not has_its_shape(found.column):
                 continue
             has_other_case = _in_capitals(found.stem, name) != _in_capitals(own.stem, stem)
             if has_other_case and (spelling.bare or spelling.exact):

@@ -24,6 +24,8 @@ _UNIT_IN_CELL = r"\s*(mag|deg|°)$"
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
 _JOIN_TAG = re.compile(r"0?\d|x|y")
 """What TOPCAT, IRSA and pandas add to the names that two joined tables share, or to a vector's elements."""
+_OPENING, _ELEMENT, _BETWEEN = r"^\s*[\[(]\s*", r"[^\s,\])]+", r"(?:\s*,\s*|\s+)"
+"""A vector in a text file: ``[1,2,3]`` from us, ``(1, 2, 3)`` from TOPCAT, or ``[1 2 3]`` from pandas."""
 _PART_ROWS = 1 << 18
 _LISTED_COLUMNS = 60
 _FORMS = ("ivar", "snr", "AB", "Vega")
@@ -144,6 +146,14 @@ class Header:
     def is_nested(self, name: str) -> bool:
         return pa.types.is_nested(self.schema.field(name).type)
 
+    def is_vector(self, name: str, size: int) -> bool:
+        """Whether its cells hold so many values each, as lists or as text."""
+        if not is_text(cell_type := self.schema.field(name).type):
+            return self.is_nested(name) and getattr(cell_type, "list_size", size) == size
+        pattern = rf"{_OPENING}{_BETWEEN.join([_ELEMENT] * size)}\s*[\])]"
+        parts = self.values(ColumnChoice(name))
+        return any(pc.any(pc.match_substring_regex(as_text(part), pattern)).as_py() for part in parts)
+
     def spelt_like(self, name: str) -> list[str]:
         """The columns with this name, whatever their letter case, punctuation and unit."""
         return [each.column for each in self.by_stem.get(fold_name(name), ()) if not each.tag]
@@ -228,6 +238,9 @@ def is_text(arrow_type: pa.DataType) -> bool:
 
 def values_of(table: pa.Table, pick: ColumnChoice) -> pa.ChunkedArray:
     column = table[pick.name]
+    if pick.element is not None and is_text(column.type):
+        pattern = f"{_OPENING}{(_ELEMENT + _BETWEEN) * pick.element}(?P<value>{_ELEMENT})"
+        return pc.struct_field(pc.extract_regex(as_text(column), pattern), "value")
     if pick.element is not None:
         return pc.list_element(column, pick.element)
     if pa.types.is_nested(column.type):

@@ -168,7 +168,11 @@ def _named_columns(header: Header, survey: Survey, overrides: Mapping[str, str])
     named = header.demand_all([*survey.roles, *_match_results(survey)], overrides)
     for role, pick in named.items():
         places = [place for place, band in enumerate(survey.bands) if band in role.split("_")]
-        if places and header.is_nested(pick.name) and not role.startswith("spec_"):
+        if (
+            places
+            and not role.startswith("spec_")
+            and (header.is_nested(pick.name) or header.is_vector(pick.name, len(survey.bands)))
+        ):
             named[role] = pick._replace(element=places[0])
     return {role: pick for role, pick in named.items() if role not in ASTROMETRIC_ROLES}
 

@@ -1,0 +1,65 @@
+"""Simulated rows score the same after they have been saved with no units or types, as in a CSV file."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vo_qsel
+from vo_qsel.simulate.sky import simulate_sky
+from vo_qsel.sky.regions import Cone
+from vo_qsel.surveys.columns.header import ColumnChoice, Header, as_floats, values_of
+from vo_qsel.surveys.columns.recognise import recognise
+
+pytestmark = pytest.mark.filterwarnings("ignore::vo_qsel.QselWarning")
+SPELLINGS = {"ours": ("[", ",", "]"), "TOPCAT": ("(", ", ", ")"), "pandas": ("[ ", "  ", " ]")}
+
+
+def as_text(vectors, spelling):
+    opening, between, closing = SPELLINGS[spelling]
+    return [vector and f"{opening}{between.join(map(repr, vector))}{closing}" for vector in vectors]
+
+
+@pytest.mark.parametrize("primary", ["sdss", "ps1", "legacy", "gaia"])
+def test_a_run_saved_as_csv_scores_the_same(primary, tmp_path):
+    sky = simulate_sky(Cone(150, 20, 0.15), 3, (primary, "2mass", "wise"))
+    catalogs = {name: sky.catalogs[name] for name in (primary, "2mass", "wise")}
+    vo_qsel.select(all_sky=True, primary=primary, catalogs=catalogs, offline=True, name="field")
+    sources = vo_qsel.sources("field")
+    vo_qsel.write(sources, tmp_path / "field.csv")
+    again = vo_qsel.classify(tmp_path / "field.csv")
+    assert len(sources) > 50
+    for name in ("p_qso", "z_phot"):
+        assert np.ma.filled(again[name], -1) == pytest.approx(np.ma.filled(sources[name], -1), abs=1e-4)
+
+
+def test_our_flux_in_z_is_no_redshift():
+    taken = recognise(pa.table({f"legacy_{band}_flux": [2.0] for band in "grz"})).taken
+    assert taken["legacy_z_flux"] == "legacy_z_flux"
+
+
+def test_our_error_goes_with_our_value():
+    table = pa.table({"w1snr": [20.0], "w1_mag": [15.0], "w2_mag": [14.0], "w1_err": [0.04]})
+    assert recognise(table).taken["w1_err"] == "w1_err"
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_vectors_of_bands_are_read_from_text(spelling):
+    vectors = {
+        "PSFMAG": [[19.5, 19.25, 19.0, 18.5, 18.25], None],
+        "PSFMAGERR": [[0.5, 0.25, 0.125, 0.25, 0.5], None],
+    }
+    others = {f"{band}0": [18.0, 18.0] for band in "ugriz"}
+    expected = recognise(pa.table(vectors | others))
+    found = recognise(pa.table({name: as_text(cells, spelling) for name, cells in vectors.items()} | others))
+    assert found.taken["psf_err_r"] == "PSFMAGERR[2]"
+    assert found.sources == expected.sources
+
+
+@given(st.lists(st.floats(allow_infinity=False), min_size=2, max_size=7), st.sampled_from(list(SPELLINGS)))
+def test_each_element_of_a_vector_in_text_is_read(vector, spelling):
+    table = pa.table({"cells": as_text([vector], spelling)})
+    elements = [values_of(table, ColumnChoice("cells", element=place)) for place in range(len(vector))]
+    np.testing.assert_array_equal([as_floats(each)[0] for each in elements], vector)
+    assert [size for size in range(1, 9) if Header(table).is_vector("cells", size)] == [len(vector)]
