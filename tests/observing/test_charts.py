@@ -8,6 +8,7 @@ from base64 import b64decode
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
@@ -21,7 +22,7 @@ from tests.observing.test_target_lists import command, field
 from tests.selection.skies import objects, selected
 from vo_qsel.errors import InputError, LimitError
 from vo_qsel.observing.finding.charts import source_chart
-from vo_qsel.observing.finding.sed import sed_points
+from vo_qsel.observing.finding.sed import observed_magnitudes, sed_points
 from vo_qsel.sky.sphere import offset
 
 CENTRE, STAR = (150.0, 60.0), (50, 25, 15)
@@ -162,3 +163,14 @@ def test_charts_that_cannot_be_made_leave_no_file(run, tmp_path):
         with pytest.raises(error, match=message):
             vo_qsel.targets(run.name, tmp_path / "c.starlist", **options)
     assert not list(tmp_path.glob("c.*"))
+
+
+def test_a_guider_is_given_a_band_that_was_measured():
+    columns = {
+        "ps1_r": [19.0, None, None, None],
+        "ps1_i": [18.0, 21.0, None, None],
+        "ps1_z": [17.0, 20.0, 20.5, None],
+    }
+    mags, bands = observed_magnitudes(pa.table(columns | {"i0": [18.0, 21.0, 20.5, 19.5]}))
+    assert bands.tolist() == ["r", "i", "z", "i"]
+    assert mags == pytest.approx([19, 21, 20.5, 19.5], abs=0.01)

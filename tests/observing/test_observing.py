@@ -263,6 +263,14 @@ def test_only_a_real_spectrum_keeps_an_object_from_the_list(store, columns, n_ta
     assert len(choose_targets(store, run, TargetRequest(budget=3)).rows) == n_targets
 
 
+def test_a_second_exposure_needs_no_class_of_its_own(store):
+    run = selected(store, {}, table=objects([130.0], [2.0]))
+    log = {"Object": ["J084000.00+020000.0"] * 2, "Class": ["QSO", None], "z_em": [1.5, None]}
+    taken, outcome = load_results(store, run, pa.table(log))
+    assert "redshift=z_em" in taken
+    assert outcome.startswith("Results loaded: 1")
+
+
 def test_a_log_as_observers_type_it(store):
     run = selected(store, {}, table=objects([127.51, 130.0, 135.0, 150.0], [1.39, 2.0, 3.0, 4.0]))
     log = {

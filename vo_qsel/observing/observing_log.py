@@ -30,7 +30,7 @@ _SUBCLASSES = {
 _HEADINGS = {
     "name": NAME_HEADINGS,
     "class": ("obs_class", "observed_class", "class", "classification", "type", "spectype", "result", "spec_class"),
-    "redshift": ("obs_z", "z_obs", "redshift", "z_spec", "spec_z", "z"),
+    "redshift": ("obs_z", "z_obs", "redshift", "z_spec", "spec_z", "z_em", "z"),
 }  # fmt: skip
 _UNSURE_MARK = r"^[~≈]|[?:]+$"
 _NO_REDSHIFT = (99, 999, 9999)
@@ -73,7 +73,11 @@ def read_log(table: pa.Table, run: Run, request: FollowupRequest) -> tuple[list[
     misplaced = "the name of one source and the position of another, and the name was followed:"
     for rows, verbs, words in (
         (has_class & ~has_source, ("row matches", "rows match"), f"{unmatched} Not loaded:"),
-        (has_source & ~has_class, ("row has", "rows have"), "no class, and will stay among the targets:"),
+        (
+            has_source & ~np.isin(row_ids, row_ids[used]),
+            ("row has", "rows have"),
+            "no class, and will stay among the targets:",
+        ),
         (has_class & is_misplaced, ("row has", "rows have"), misplaced),
     ):
         if rows.any():

@@ -36,10 +36,15 @@ def sed_points(row: pa.Table) -> list[dict[str, Any]]:
 
 
 def observed_magnitudes(rows: pa.Table) -> tuple[NDArray[np.floating], NDArray[np.str_]]:
-    """What a guider sees, with the dust put back, and its band: any survey's r, or else i from ``i0``."""
+    """What a guider sees, with the dust put back, and its band: the first of r, i, z and y that a survey measured.
+
+    Only with none of them does ``i0`` stand in, since its estimate is magnitudes too bright for a distant quasar.
+    """
     ebv = np.nan_to_num(floats(rows, "ebv"))
     r, i = (floats(rows, f"{band}0") + ebv * EXTINCTION_PER_EBV[band] for band in "ri")
-    for band in declared_bands().values():
-        if band.name == "r":
-            r = np.where(np.isnan(r), measurements(rows, band).ab_mag, r)
-    return np.where(np.isnan(r), i, r), np.where(np.isnan(r), "i", "r")
+    bands = [
+        band for name in "rizy" for band in declared_bands().values() if band.name == name and band.is_optical
+    ]
+    mags = np.array([r, *(measurements(rows, band).ab_mag for band in bands), i])
+    first = np.argmax(~np.isnan(mags), axis=0)
+    return mags[first, np.arange(len(rows))], np.array(["r", *(band.name for band in bands), "i"])[first]
