@@ -182,6 +182,11 @@ def test_absurd_input_is_flagged(ugriz, flag):
     assert not as_query([ugriz])["is_candidate"][0].as_py()
 
 
+def test_a_bright_quasar_at_redshift_six_is_not_flagged():
+    """Its colours are like those of SDSS J1030+0524."""
+    assert not answer((23.9, 24.3, 23.9, 23.5, 20.0), sdss_type=6)["flags"]
+
+
 def as_query(dereddened_ugriz):
     """As ADQL's qsel_prob scores bare magnitudes."""
     return scored([pa.array(band, pa.float64()) for band in np.transpose(dereddened_ugriz)])

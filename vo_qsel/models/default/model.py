@@ -18,7 +18,7 @@ from vo_qsel.errors import ModelError
 from vo_qsel.io.arrow.arrays import floats
 from vo_qsel.io.column_registry import declared_table
 from vo_qsel.models.default.evidence import add_astrometry, add_radio, if_same_object
-from vo_qsel.models.default.features import brightness
+from vo_qsel.models.default.features import Photometry, brightness
 from vo_qsel.models.default.files import write_sky_file
 from vo_qsel.models.default.networks import ODD, SHIPPED, OwnSurvey
 from vo_qsel.models.default.prior import GALAXY, QSO, STAR, WEIGHTS, Prior
@@ -32,6 +32,9 @@ from vo_qsel.surveys.photometry import BANDS, has_band, marked_bad
 
 _TRAINED_MAG = (14.0, 23.7)
 _FEWEST_BANDS = 3
+_BLUE_UM, _DROPOUTS_LN_ALLOWANCE = 0.5, 6.0
+"""Bright quasars at z = 6 are rarer than faults that look like them, and a flag would hide them from every list.
+So a row with no blue light counts as odd only if that is far likelier than a quasar."""
 _BAND_LISTS = pa.array(
     [
         ",".join(band for place, band in enumerate(BANDS) if bits >> place & 1) or None
@@ -43,7 +46,7 @@ _STEPS = (*_FURTHER_OPTICAL, "twomass", "wise", "first", "gaia")
 """The order in which surveys are added, which names the ``log_odds`` columns."""
 _OTHER_EVIDENCE = {"first": add_radio, "gaia": add_astrometry}
 _CHUNK_ROWS = 70_000
-_METHOD = b"4"
+_METHOD = b"5"
 """Part of the version: raise it when a change of code changes the scores."""
 
 
@@ -140,7 +143,8 @@ class SkyModel:
         ln_prior = self.prior.ln_density(mag)
         ln_prior[STAR] += self.prior.ln_star_factor(floats(sources, "ra"), floats(sources, "dec"))
         is_observed, shown = ~np.isnan(reading.photometry.flux), _first_survey(reading)
-        logits, is_odd = _classes(answers, shown)
+        allowance = _lacks_blue_light(reading) * np.float32(_DROPOUTS_LN_ALLOWANCE)
+        logits, is_odd = _classes(answers, shown, allowance)
         # A network gives the posterior under the shipped counts. Dividing them out leaves a likelihood.
         ln_p = logits - self._trained_prior.ln_density(mag) + ln_prior
         prior_odds, odds = _log_odds(ln_prior), _log_odds(ln_p)
@@ -152,7 +156,7 @@ class SkyModel:
             has_evidence = (is_observed[own] & ~shown[own]).any(axis=0)
             if has_evidence.any():
                 shown[own] = is_observed[own]
-                after, now_odd = _classes(answers, shown)
+                after, now_odd = _classes(answers, shown, allowance)
                 p_same = reading.p_same[own].min(axis=0) * has_evidence
                 ln_p = if_same_object(p_same, ln_p + after - logits, ln_p)
                 logits, is_odd = after, np.where(p_same > 0.5, now_odd, is_odd)
@@ -163,12 +167,18 @@ class SkyModel:
         return ln_p, terms, is_odd
 
 
-def _classes(answers: Answers, shown: Shown) -> tuple[Singles, NDArray[np.bool_]]:
+def _classes(answers: Answers, shown: Shown, allowance: Singles) -> tuple[Singles, NDArray[np.bool_]]:
     logits = answers.class_logits(shown)
-    is_odd = logits[ODD] > logits[:ODD].max(axis=0)
+    is_odd = (logits[ODD] > logits[:ODD].max(axis=0)) & (logits[ODD] > logits[QSO] + allowance)
     # What has nonsensical colours is nearly always a star that was measured badly.
     logits[STAR] = _ln_sum(logits[STAR], logits[ODD])
     return logits[:ODD], is_odd
+
+
+def _lacks_blue_light(reading: Reading) -> NDArray[np.bool_]:
+    blue = [band.wavelength_um < _BLUE_UM for band in reading.bands]
+    flux, noise, is_blank = reading.photometry
+    return ~Photometry(flux[blue], noise[blue], is_blank[blue]).is_seen
 
 
 def _redshifts(answers: Answers, p_qso: Singles, z_range: tuple[float, float] | None) -> dict[str, Singles]:
