@@ -13,7 +13,7 @@ from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.options import Option
 from vo_qsel.surveys.bands import Spelling, in_band
 from vo_qsel.surveys.columns.band_values import is_flux_unit, stated_system
-from vo_qsel.surveys.columns.families import GENERIC, Family, error_column, find_families
+from vo_qsel.surveys.columns.families import GENERIC, Family, error_column, find_families, unit_by_name
 from vo_qsel.surveys.columns.header import ColumnChoice, ColumnChoices, Header
 from vo_qsel.surveys.declaration import load_declared, lookalikes
 from vo_qsel.surveys.survey import Survey
@@ -27,13 +27,20 @@ def known_surveys(owner: Survey | None = None) -> list[Survey]:
     known, others = load_declared() | ({owner.name: owner} if owner else {}), []
     for alike in lookalikes():
         if (own := known.get(alike.name)) and own.bands:
-            spellings, signs = own.spellings + alike.spellings, own.signs + alike.signs
+            spellings, signs = own.spellings + _with_units(alike.spellings), own.signs + alike.signs
             known[own.name] = replace(
                 own, spellings=spellings, signs=signs, called=own.called or alike.called
             )
         else:
             others.append(alike)
     return [*known.values(), *others]
+
+
+def _with_units(spellings: Sequence[Spelling]) -> tuple[Spelling, ...]:
+    """A lookalike's names are of magnitudes unless they say otherwise, whatever the user's survey publishes."""
+    return tuple(
+        each if ":" in each.value else replace(each, value=f"{each.value}:mag") for each in spellings
+    )
 
 
 def is_lookalike(survey: Survey) -> bool:
@@ -132,13 +139,19 @@ class BandPicker:
         return choices, list(dict.fromkeys(spare))
 
     def _named_bands(self, survey: Survey) -> Iterator[tuple[str, ColumnChoice]]:
-        """The user's own choices, each with any error that is named after it."""
+        """The user's own choices, each with its name's usual unit and any error that is named after it."""
         for band, kind in ((band, kind) for band in survey.bands for kind in survey.photometry):
             if choice := self._named.get(role := in_band(kind.value, band)):
-                alike = (
-                    each for each in self._families if each.survey is survey and choice.name in each.names
+                alike = [
+                    (each.spelling, known.unit)
+                    for each in self._families
+                    for known in each.columns.values()
+                    if each.survey is survey and known.name == choice.name
+                ]
+                spelling, unit = (
+                    alike[0] if alike else (Spelling(choice.name), unit_by_name(survey, choice.name))
                 )
-                spelling = next((each.spelling for each in alike), Spelling(choice.name))
+                choice = choice._replace(unit=choice.unit or unit)
                 family = Family(survey, replace(spelling, fills=kind.value), {band: choice})
                 yield from self._with_errors(family, role)
 

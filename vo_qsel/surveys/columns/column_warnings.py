@@ -157,6 +157,8 @@ def column_notes(header: Header, picks: ColumnChoices, owner: Survey | None) -> 
             f"The motions in {pick.name!r} were read as arcsec/yr. "
             f"If that is wrong, give {Option('columns', {'pmra': f'{pick.name}:mas/yr'})}, and likewise pmdec."
         )
+    if not owner or "pmra_err" in owner.roles:
+        yield from notes_on_bare_motions(picks)
     if "ra" in picks:
         yield from _notes_on_positions(header, picks, owner)
     for kind in ("psf", "model"):
@@ -164,6 +166,15 @@ def column_notes(header: Header, picks: ColumnChoices, owner: Survey | None) -> 
         if 0 < len(bands) < 5:
             yield f"Only the bands {', '.join(bands)} were found for SDSS {kind} magnitudes."
     yield from _notes_on_unreadable_cells(header, picks)
+
+
+def notes_on_bare_motions(picks: ColumnChoices) -> Iterator[str]:
+    bare = [role for role in ("parallax", "pmra", "pmdec") if role in picks and f"{role}_err" not in picks]
+    if bare:
+        yield (
+            f"The scores do without {listed([repr(picks[role].name) for role in bare])}, for want of errors. Add "
+            f"Gaia's, or name them, as in {Option('columns', {f'{bare[0]}_err': 'NAME'})}."
+        )
 
 
 def _notes_on_positions(header: Header, picks: ColumnChoices, owner: Survey | None) -> Iterator[str]:

@@ -90,7 +90,7 @@ def _by_style(header: Header, blank: Family, written: Mapping[str, str]) -> Iter
     """Letter case and underscores tell SDSS's ``gmag`` from Gaia's ``Gmag`` or ``g_mag`` in the same table."""
     survey, spelling = blank.survey, blank.spelling
     template, _, unit = spelling.value.partition(":")
-    unit = unit or "mag" * (spelling.bare and survey.publishes == "fluxes")
+    unit = unit or unit_by_name(survey, template, spelling.bare)
     styles: dict[tuple[bool, int], list[tuple[str, Name]]] = {}
     for text, band in written.items():
         for name in header.with_stem(in_band(template, text), survey.name):
@@ -115,6 +115,11 @@ def _by_style(header: Header, blank: Family, written: Mapping[str, str]) -> Iter
             if len(columns) >= spelling.fewest_bands:
                 own_spelling = replace(spelling, bare=False) if tag == survey.name else spelling
                 yield Family(survey, own_spelling, columns, tag, beyond)
+
+
+def unit_by_name(survey: Survey, name: str, is_bare: bool = False) -> str:
+    """Values with no unit are of the survey's own kind, unless it publishes fluxes and they are named as magnitudes."""
+    return "mag" * (survey.publishes == "fluxes" and bool(is_bare or re.search("(?i)mag(?!g)", name)))
 
 
 def _by_table(header: Header, members: list[tuple[str, Name]]) -> dict[str, dict[str, str]]:

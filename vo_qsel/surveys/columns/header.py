@@ -196,12 +196,14 @@ class Header:
         return next(filter(None, map(self.find, spellings)), None)
 
     def demand(self, role: str, text: str) -> ColumnChoice:
-        """The column that a user named as ``NAME`` or ``NAME:UNIT``; their unit beats the file's."""
-        if text in self._exact:
-            return self.pick(self._exact[text])
-        name, _, unit = text.partition(":")
-        if found := self.find(name):
-            return found._replace(unit=unit or found.unit)
+        """The column that a user named as ``NAME`` or ``NAME:UNIT``; their unit beats the file's.
+
+        An error that is named as an inverse variance, or as a ratio of signal to noise, is one.
+        """
+        name, _, unit = (text, "", "") if text in self._exact else text.partition(":")
+        if found := self.pick(self._exact[name]) if name in self._exact else self.find(name):
+            form = re.search("ivar|snr", name.lower()) if "err" in role.split("_") else None
+            return found._replace(unit=unit or (form[0] if form else found.unit))
         raise InputError(
             f"There is no column {name!r} to take as {role}. {self.listing()} Name one of them, as in ",
             Option("columns", {role: self.nearest(name) or "NAME"}),

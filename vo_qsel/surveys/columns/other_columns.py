@@ -41,7 +41,10 @@ def pick_by_name(
         value = (taken | picks).get(role.removesuffix("_err")) if role not in survey.band_roles else None
         near = [value.name] if value else [taken[each].name for each in survey.roles if each in taken]
         names = _names_for(survey, role) + [each.format(value.name) for each in ERRORS_BY_VALUE if value]
-        for pick in (pick for name in names for pick in header.every(name, survey.name, near)):
+        named = [pick for name in names for pick in header.every(name, survey.name, near)]
+        if role in survey.looks_like:  # Values can then tell Legacy's TYPE from SDSS's type.
+            named += [header.pick(other) for name in names for other in header.spelt_like(name)]
+        for pick in dict.fromkeys(named):
             if pick.name in used or header.is_nested(pick.name):
                 continue
             if pick.name == role or _values_fit(header, survey, role, pick):
