@@ -29,10 +29,11 @@ from vo_qsel.selection.request import SELECT_OPTIONS
 from vo_qsel.selection.rerun import PreviousRun
 from vo_qsel.store.parquet_files import sync_file
 from vo_qsel.store.store import Store
+from vo_qsel.surveys.columns.carried import read_catalog
 from vo_qsel.surveys.columns.column_warnings import scope_to_survey
 from vo_qsel.surveys.columns.header import chosen_names
 from vo_qsel.surveys.columns.recognise import pick_columns
-from vo_qsel.surveys.declaration import survey_named
+from vo_qsel.surveys.declaration import carrying_all_but, survey_named
 from vo_qsel.surveys.local import held_in_memory
 
 _YEAR_2000_S = 946_684_800
@@ -129,15 +130,18 @@ def _saved(table: pa.Table, store: Store) -> Iterator[Path]:
 
 def _columns_used(rows: Any, name: str) -> pa.Table:
     """A catalogue in memory is kept for reruns. Its other columns need not be, unless they bear on the choice."""
-    table, survey = on_demand(rows), survey_named(survey_name(name))
+    table, survey = on_demand(rows), carrying_all_but(survey_named(survey_name(name)), ())
+    with suppress(InputError):
+        reading = read_catalog(table, {}, survey)
+        used = table.select(chosen_names(reading.choices))
+        if read_catalog(used, {}, survey)[:2] == reading[:2]:
+            return used
     try:
-        reading = pick_columns(table, {}, survey)
+        pick_columns(
+            table, {}, survey
+        )  # A later refusal would name the saved file, which the user never saw.
     except InputError as error:
         raise error.within(
             f"The table given as {survey.label}: ", partial(scope_to_survey, survey)
         ) from error
-    used = table.select(chosen_names(reading.choices))
-    with suppress(InputError):
-        if pick_columns(used, {}, survey)[:2] == reading[:2]:
-            return used
     return table.select(table.schema.names)

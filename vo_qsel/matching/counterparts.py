@@ -53,7 +53,7 @@ class OpenSurvey:
 
     @property
     def has_motions(self) -> bool:
-        return any("pmra" in each.roles for each in (self.survey, *carried_by(self.survey)))
+        return any("pmra" in each.roles for each in self.catalog.surveys)
 
     def margin_arcsec(self, primary_moves: bool) -> float:
         """Only the survey's sources within this distance of a row bear on `attach_counterparts`."""

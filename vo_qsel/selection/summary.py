@@ -24,7 +24,6 @@ from vo_qsel.sky import healpix, ranges
 from vo_qsel.sky.regions import AllSky, Moc, Region
 from vo_qsel.store.parquet_files import SKY_INDEX, read_parts
 from vo_qsel.store.records import Summary
-from vo_qsel.surveys.declaration import carried_by
 from vo_qsel.surveys.survey import Survey
 from vo_qsel.words import number_of
 
@@ -106,12 +105,7 @@ def _new(plan: Plan, counts: Counts) -> dict[str, int]:
 
 
 def _surveys_used(plan: Plan) -> list[Survey]:
-    carried = [
-        survey
-        for each in plan.primary.surveys
-        if not each.catalog.is_local
-        for survey in carried_by(each.survey)
-    ]
+    carried = [survey for each in plan.primary.surveys for survey in each.catalog.surveys[1:]]
     return [*plan.primary.brought, *(each.survey for each in plan.surveys), *carried]
 
 

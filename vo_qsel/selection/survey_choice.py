@@ -11,7 +11,7 @@ from vo_qsel.progress import Progress
 from vo_qsel.selection.request import DEFAULT_PRIMARY, Cuts, Recipe, SelectionRequest
 from vo_qsel.surveys.bands import Band
 from vo_qsel.surveys.catalogs import is_service
-from vo_qsel.surveys.declaration import load_lists, load_surveys, survey_named
+from vo_qsel.surveys.declaration import carrying_all_but, load_lists, load_surveys, survey_named
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
 from vo_qsel.surveys.roles import ASTROMETRIC_ROLES
 from vo_qsel.surveys.survey import Survey
@@ -226,6 +226,11 @@ def open_surveys(surveys: Sequence[Survey], recipe: Recipe, progress: Progress) 
     def open_one(survey: Survey) -> OpenSurvey:
         cuts = fetch_cuts if survey is primary else NO_CUTS
         location, paired = locations.get(survey.name), survey.beside(primary.name)
+        if survey is primary and recipe.region is not None and location and not is_service(survey, location):
+            # A file of the primary's rows may hold other surveys' too, as after a join.
+            paired = carrying_all_but(
+                paired, {*_names(recipe.without_surveys), *(each.name for each in surveys)}
+            )
         return open_survey(paired, location, recipe.offline, overrides, recipe.region, progress, cuts)
 
     # Not in threads, since a catalogue in another frame imports astropy.coordinates.

@@ -8,7 +8,7 @@ from vo_qsel.errors import InputError
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.ranges import Ranges
 from vo_qsel.surveys.columns.recognise import expand_overrides
-from vo_qsel.surveys.declaration import all_declarations, survey_named
+from vo_qsel.surveys.declaration import all_declarations, carried_by, survey_named
 from vo_qsel.surveys.local import HatsAtUrl, LocalCatalog
 from vo_qsel.surveys.remote.catalog import RemoteCatalog
 from vo_qsel.surveys.remote.fetch_cuts import NO_CUTS, FetchCuts
@@ -25,7 +25,8 @@ Catalog = LocalCatalog | RemoteCatalog
 - ``count``: about how many rows a region holds, or None. 0 is exact, and holds for the margin too.
 - ``provenance``: where the rows came from, with a ``digest`` that changes if they do.
 - ``taken``: their column for each of ours, unless the survey's declaration names the columns.
-- ``by_survey``: the summary's line on what was taken.
+- ``surveys``: its own, and then any others whose columns its rows carry.
+- ``by_survey``: the summary's lines on what was taken.
 - ``notes`` for the user, ``simulated`` and ``is_local``.
 """
 
@@ -93,7 +94,9 @@ def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[s
     if survey is None:
         return plain
     expanded = expand_overrides(plain, declared.values())
-    own = {role: name for role, name in expanded.items() if role in survey.roles}
+    found_in_files = (each for each in carried_by(survey) if each.name not in declared[survey.name].carries)
+    roles = {role for each in (survey, *found_in_files) for role in each.roles}
+    own = {role: name for role, name in expanded.items() if role in roles}
     scope = f"{survey.name}."
     scoped = {key[len(scope) :]: name for key, name in overrides.items() if key.lower().startswith(scope)}
     return own | expand_overrides(scoped, [survey])

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -60,6 +60,12 @@ def survey_named(name: str) -> Survey:
 def carried_by(survey: Survey) -> list[Survey]:
     """The other surveys whose own columns its rows have."""
     return [survey_named(name) for name in survey.carries]
+
+
+def carrying_all_but(survey: Survey, names: Collection[str]) -> Survey:
+    """The survey, as if its rows could have the columns of any other."""
+    others = (name for name in load_surveys() if name != survey.name and name not in names)
+    return replace(survey, carries=tuple(dict.fromkeys([*survey.carries, *others])))
 
 
 def load_declared() -> dict[str, Survey]:

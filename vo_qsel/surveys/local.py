@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from vo_qsel.home import home_folder
 from vo_qsel.io.arrow.arrays import ra_dec
 from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.io.table_files import TableFiles
-from vo_qsel.io.table_source import TableInMemory, TableSource
+from vo_qsel.io.table_source import TableInMemory
 from vo_qsel.options import Option
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.ranges import Ranges
@@ -22,6 +23,7 @@ from vo_qsel.sky.sorted.blocks import KEY
 from vo_qsel.sky.sorted.external_sort import Spool
 from vo_qsel.sky.sorted.sorting import ROW, sort_by_position, sort_partitions, sorted_copy_name
 from vo_qsel.sky.tiles import Tile
+from vo_qsel.surveys.columns.carried import own_overrides, read_catalog
 from vo_qsel.surveys.columns.column_warnings import scope_to_survey
 from vo_qsel.surveys.columns.header import ColumnChoices, chosen_names
 from vo_qsel.surveys.columns.normalise import convert
@@ -62,8 +64,8 @@ class LocalCatalog:
         self.simulated = "simulated" in TableInfo.of(files.schema).provenance
         source = _HELD.get(path, files)
         try:
-            picks, notes, self.by_survey, *_ = pick_columns(source, overrides, survey)
-            picks = _carried_columns(source, survey, overrides) | picks
+            picks, notes, self.by_survey, self.surveys, _ = read_catalog(source, overrides, survey)
+            survey = replace(survey, carries=tuple(each.name for each in self.surveys[1:]))
             position = (picks["ra"].name, picks["dec"].name)
             copy = home_folder() / "cache" / "sorted" / sorted_copy_name(files, survey, picks)
             self._table = sort_by_position(
@@ -125,7 +127,9 @@ class HatsAtUrl(LocalCatalog):
         position = dict(zip(("ra", "dec"), hats.position, strict=True))
         overrides = {**{role: f"{name}:deg" for role, name in position.items()}, **overrides}
         try:
-            picks, self.notes, self.by_survey, *_ = pick_columns(hats.schema.empty_table(), overrides, survey)
+            reading = read_catalog(hats.schema.empty_table(), overrides, survey)
+            overrides = own_overrides(overrides, survey)
+            picks = pick_columns(hats.schema.empty_table(), overrides, survey).choices
             if any(picks[role].name != name for role, name in position.items()):
                 raise InputError(
                     f"It is partitioned by {' and '.join(hats.position)}. To use other positions, copy it to a folder."
@@ -139,25 +143,15 @@ class HatsAtUrl(LocalCatalog):
             raise error.within(
                 f"{hats.name}, given as {survey.label}: ", partial(scope_to_survey, survey)
             ) from error
-        carried = _carried_columns(hats.schema.empty_table(), survey, overrides)
+        carried = {role: pick for role, pick in reading.choices.items() if role not in picks}
+        self.notes, self.by_survey, self.surveys = reading.notes, reading.by_survey, reading.surveys
+        survey = replace(survey, carries=tuple(each.name for each in self.surveys[1:]))
         read = partial(_checked_sources_and_positions, picks, carried, survey, overrides, hats.schema)
         picks = carried | picks
         self._table, self.taken = sort_partitions(hats, read, chosen_names(picks)), taken_names(picks)
 
     def provenance(self) -> dict[str, str]:
         return {"url": self._hats.name, "rows": str(self._hats.n_rows), "digest": self._hats.version}
-
-
-def _carried_columns(
-    table: TableSource | pa.Table, survey: Survey, overrides: Mapping[str, str]
-) -> ColumnChoices:
-    """Those that a survey's rows bring of other surveys, such as Gaia's parallax in the Legacy Surveys."""
-    if not survey.carries:
-        return {}
-    picks = pick_columns(table, overrides, bands_of=survey.name, must_settle=False).choices
-    return {
-        role: pick for role, pick in picks.items() if any(role in each.roles for each in carried_by(survey))
-    }
 
 
 def _checked_sources_and_positions(

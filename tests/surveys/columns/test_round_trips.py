@@ -63,3 +63,35 @@ def test_each_element_of_a_vector_in_text_is_read(vector, spelling):
     elements = [values_of(table, ColumnChoice("cells", element=place)) for place in range(len(vector))]
     np.testing.assert_array_equal([as_floats(each)[0] for each in elements], vector)
     assert [size for size in range(1, 9) if Header(table).is_vector("cells", size)] == [len(vector)]
+
+
+@pytest.mark.parametrize("primary", ["sdss", "ps1", "legacy"])
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_primarys_file_keeps_the_other_surveys_in_it(primary, in_memory, tmp_path):
+    sky = simulate_sky(Cone(150, 20, 0.15), 3, (primary, "wise", "gaia"))
+    catalogs = {name: sky.catalogs[name] for name in (primary, "wise", "gaia")}
+    options = {"all_sky": True, "primary": primary, "offline": True}
+    vo_qsel.select(catalogs=catalogs, without_surveys=["2mass"], name="joined", **options)
+    joined = vo_qsel.sources("joined")
+    vo_qsel.write(joined, tmp_path / "joined.fits")
+    catalogs = {primary: joined if in_memory else tmp_path / "joined.fits"}
+
+    again = vo_qsel.select(catalogs=catalogs, without_surveys=["2mass"], name="again", **options)
+    assert any(line.startswith("AllWISE: w1, w2 from") for line in again.meta["read_as"])
+    found, expected = (np.ma.filled(vo_qsel.sources(name)["p_qso"], -1) for name in ("again", "joined"))
+    assert found == pytest.approx(expected, abs=1e-4)
+    vo_qsel.select(catalogs=catalogs, without_surveys=["2mass", "wise"], name="less", **options)
+    assert "w1_mag" not in vo_qsel.sources("less").colnames
+
+
+def test_another_surveys_column_in_a_primarys_file_can_be_named():
+    rows = {"ra": [150.0], "dec": [20.0], "mine": [15.0]} | {f"{band}PSFMag": [19.0] for band in "griz"}
+    vo_qsel.select(
+        all_sky=True,
+        primary="ps1",
+        catalogs={"ps1": rows},
+        columns={"w1_mag": "mine"},
+        offline=True,
+        name="one",
+    )
+    assert vo_qsel.sources("one")["w1_mag"].tolist() == [15.0]

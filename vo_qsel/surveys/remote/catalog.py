@@ -14,6 +14,7 @@ from vo_qsel.io.arrow.metadata import TableInfo
 from vo_qsel.progress import Progress, silent
 from vo_qsel.sky.regions import Region
 from vo_qsel.surveys.columns.recognise import taken_names
+from vo_qsel.surveys.declaration import carried_by
 from vo_qsel.surveys.remote.cones import Cones, covering_cones
 from vo_qsel.surveys.remote.connection import FetchPolicy, ServiceConnection
 from vo_qsel.surveys.remote.fallbacks import Fallbacks, describe_service
@@ -51,6 +52,7 @@ class RemoteCatalog:
         self._survey, self._cuts, self._not_null = survey, cuts, not_null
         self._services = Fallbacks(survey, location, offline, overrides)
         in_system = f", with {survey.system} {survey.publishes}" * bool(survey.bands)
+        self.surveys = [survey, *carried_by(survey)]
         self.by_survey = [f"{survey.label}: from its archive{in_system}."]
         self._digests: set[bytes] = set()
 
