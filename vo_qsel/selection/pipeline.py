@@ -144,7 +144,7 @@ def _make_plan(
                 Option("table"),
                 ".",
             )
-        first, *others = open_surveys(surveys_for_region(recipe, model), recipe, progress)
+        first, *others = open_surveys(surveys_for_region(recipe, model), recipe, model, progress)
         yield _plan_for(recipe, model, RegionSource(recipe.region, first, recipe.has_fetch_cuts), others)
         return
     if recipe.has_fetch_cuts:
@@ -189,7 +189,7 @@ def _open_table(
     # What an earlier run said of a survey, such as not_asked, must not stand for what is fetched now.
     stale = tuple(f"{survey.prefix}_" for survey in surveys if survey is not primary)
     choices = {role: choice for role, choice in choices.items() if not role.startswith(stale)}
-    others = open_surveys(surveys, recipe, progress)
+    others = open_surveys(surveys, recipe, model, progress)
     reading = reading._replace(choices=choices, notes=[*reading.notes, *passed_over])
     table = TableInSkyOrder(rows, reading, scratch, progress)
     if seeks_optical and rows.n_rows and needs_wide_search(table, others[0], recipe):

@@ -213,7 +213,10 @@ def _no_positions_error(survey: Survey, model: Model) -> InputError:
     )
 
 
-def open_surveys(surveys: Sequence[Survey], recipe: Recipe, progress: Progress) -> list[OpenSurvey]:
+def open_surveys(
+    surveys: Sequence[Survey], recipe: Recipe, model: Model, progress: Progress
+) -> list[OpenSurvey]:
+    """A file of a region's sources may hold other surveys too. As for a table, a default one is then not fetched."""
     primary, locations = primary_named(recipe.primary), _locations(recipe)
     # A column that is named with no survey is the user's table's or, if it is a position, the primary's.
     overrides = {
@@ -222,16 +225,17 @@ def open_surveys(surveys: Sequence[Survey], recipe: Recipe, progress: Progress) 
         if recipe.region is not None or "." in key
     }
     fetch_cuts = FetchCuts(recipe.fetch_max_i, recipe.fetch_point_sources, recipe.cuts.keep_dropouts)
+    asked, left_out = _named_in(recipe) | _needed_by(model), _names(recipe.without_surveys)
 
     def open_one(survey: Survey) -> OpenSurvey:
         cuts = fetch_cuts if survey is primary else NO_CUTS
         location, paired = locations.get(survey.name), survey.beside(primary.name)
         if survey is primary and recipe.region is not None and location and not is_service(survey, location):
-            # A file of the primary's rows may hold other surveys' too, as after a join.
-            paired = carrying_all_but(
-                paired, {*_names(recipe.without_surveys), *(each.name for each in surveys)}
-            )
+            paired = carrying_all_but(paired, asked | left_out)
+            paired = replace(paired, carries=tuple(name for name in paired.carries if name not in left_out))
         return open_survey(paired, location, recipe.offline, overrides, recipe.region, progress, cuts)
 
     # Not in threads, since a catalogue in another frame imports astropy.coordinates.
-    return list(map(open_one, surveys))
+    first = list(map(open_one, surveys[:1]))
+    held = {survey.name for each in first for survey in each.catalog.surveys} - asked
+    return [*first, *(open_one(survey) for survey in surveys[1:] if survey.name not in held)]

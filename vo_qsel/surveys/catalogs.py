@@ -94,9 +94,15 @@ def overrides_for(survey: Survey | None, overrides: Mapping[str, str]) -> dict[s
     if survey is None:
         return plain
     expanded = expand_overrides(plain, declared.values())
-    found_in_files = (each for each in carried_by(survey) if each.name not in declared[survey.name].carries)
-    roles = {role for each in (survey, *found_in_files) for role in each.roles}
+    in_its_file = [each for each in carried_by(survey) if each.name not in declared[survey.name].carries]
+    roles = {role for each in (survey, *in_its_file) for role in each.roles}
     own = {role: name for role, name in expanded.items() if role in roles}
-    scope = f"{survey.name}."
-    scoped = {key[len(scope) :]: name for key, name in overrides.items() if key.lower().startswith(scope)}
-    return own | expand_overrides(scoped, [survey])
+    for each in (*in_its_file, survey):
+        scope = f"{each.name}."
+        scoped = {key[len(scope) :]: name for key, name in overrides.items() if key.lower().startswith(scope)}
+        own |= {
+            role: name
+            for role, name in expand_overrides(scoped, [each, *in_its_file]).items()
+            if each is survey or role in each.roles
+        }
+    return own

@@ -84,14 +84,32 @@ def test_a_primarys_file_keeps_the_other_surveys_in_it(primary, in_memory, tmp_p
     assert "w1_mag" not in vo_qsel.sources("less").colnames
 
 
-def test_another_surveys_column_in_a_primarys_file_can_be_named():
-    rows = {"ra": [150.0], "dec": [20.0], "mine": [15.0]} | {f"{band}PSFMag": [19.0] for band in "griz"}
+def one_source(primary, values, **options):
+    rows = {"ra": [150.0], "dec": [20.0]} | {name: [value] for name, value in values.items()}
     vo_qsel.select(
-        all_sky=True,
-        primary="ps1",
-        catalogs={"ps1": rows},
-        columns={"w1_mag": "mine"},
-        offline=True,
-        name="one",
+        all_sky=True, primary=primary, catalogs={primary: rows}, offline=True, name="one", **options
     )
-    assert vo_qsel.sources("one")["w1_mag"].tolist() == [15.0]
+    return vo_qsel.sources("one")
+
+
+@pytest.mark.parametrize("role", ["w1_mag", "wise.w1_mag", "ps1.w1_mag"])
+def test_another_surveys_column_in_a_primarys_file_can_be_named(role):
+    columns = {"mine": 15.0} | {f"{band}PSFMag": 19.0 for band in "griz"}
+    assert one_source("ps1", columns, columns={role: "mine"})["w1_mag"].tolist() == [15.0]
+
+
+def test_a_file_with_its_own_2mass_needs_no_archive():
+    columns = {f"psfMag_{band}": 17.0 for band in "ugriz"} | {"j_m": 16.0, "h_m": 15.5, "k_m": 14.5}
+    (source,) = one_source("sdss", columns)
+    assert (source["k_mag"], source["twomass_status"]) == (14.5, "matched")
+
+
+def test_gaia_can_be_left_out_of_a_legacy_file():
+    columns = {f"flux_{band}": 20.0 for band in "grz"} | {"parallax": 5.0, "parallax_ivar": 4.0}
+    assert "parallax" not in one_source("legacy", columns, without_surveys=["gaia"]).colnames
+
+
+def test_unclear_bands_in_a_primarys_file_are_named_in_a_warning():
+    columns = {f"phot_{band}_mean_mag": 19.0 for band in ("g", "bp", "rp")}
+    with pytest.warns(vo_qsel.QselWarning, match="whose bands they are: .*rmag, imag"):
+        one_source("gaia", columns | {f"{band}mag": 19.0 for band in "grizy"})

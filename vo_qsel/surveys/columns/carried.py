@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from vo_qsel.errors import InputError
 from vo_qsel.io.table_source import TableSource
-from vo_qsel.surveys.columns.column_warnings import notes_on_bare_motions
+from vo_qsel.surveys.columns.column_warnings import UNCLAIMED, notes_on_bare_motions
 from vo_qsel.surveys.columns.header import chosen_names
 from vo_qsel.surveys.columns.recognise import Reading, pick_columns
 from vo_qsel.surveys.declaration import carried_by
@@ -22,7 +22,7 @@ def read_catalog(table: TableSource | pa.Table, overrides: Mapping[str, str], su
         return own
     # Most files hold one survey, which their names show without a second pass over their values.
     with suppress(InputError):
-        if not _with_carried(own, table.schema.empty_table(), overrides, survey).surveys[1:]:
+        if _with_carried(own, table.schema.empty_table(), overrides, survey) == own:
             return own
     return _with_carried(own, table, overrides, survey)
 
@@ -50,9 +50,10 @@ def _with_carried(
         if any(role in each.roles or role.startswith(f"{each.prefix}_") for each in held)
     }
     lines = [line for line in whole.by_survey if line.startswith(tuple(f"{each.label}:" for each in held))]
+    unclear = [line for line in whole.by_survey if whole.question and line.startswith(UNCLAIMED)]
     return own._replace(
         choices=choices | own.choices,
-        notes=[*own.notes, *notes_on_bare_motions(choices)],
+        notes=[*own.notes, *notes_on_bare_motions(choices), *unclear],
         by_survey=own.by_survey + lines,
         surveys=[survey, *held],
     )

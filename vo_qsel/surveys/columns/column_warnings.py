@@ -44,6 +44,7 @@ _NOT_MAGNITUDES: dict[str, tuple[str | Option, ...]] = {
     ),
     r"ug|gr|ri|iz": ("is a colour, and colours alone will not do: give all five magnitudes.",),
 }
+UNCLAIMED = "Not used, as their names do not say whose bands they are"
 
 
 def why_no_magnitudes(header: Header) -> tuple[str | Option, ...]:
@@ -117,7 +118,7 @@ def survey_lines(
         )
         yield f"{survey.label}: {taken_words}." + f" Not used: {listed(unused, 6)}." * bool(unused)
     if not owner and (unclaimed := [name for name in bands.unused[""] if name not in taken]):
-        yield f"Not used, as their names do not say whose bands they are: {listed(unclaimed, 6)}."
+        yield f"{UNCLAIMED}: {listed(unclaimed, 6)}."
 
 
 def _bands_taken(survey: Survey, picks: ColumnChoices) -> Iterator[str]:
