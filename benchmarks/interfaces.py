@@ -35,7 +35,7 @@ from vo_qsel.sky.regions import Cone
 
 SIZES = (100, 100_000, 10_000_000)
 LARGE = 1_000_000
-"""Past this a table is narrow, is timed once, and is published beforehand since it is too big to upload."""
+"""Past this a table is narrow, is timed twice, and is published beforehand since it is too big to upload."""
 CENTRE = (200.0, 40.0)
 SOURCES_PER_DEG2 = 10_000
 WORKS = ("classify", "xmatch", "select")

@@ -71,9 +71,9 @@ class Network:
         return cls([Layer(arrays[f"weights_{depth}"], arrays[f"biases_{depth}"]) for depth in depths])
 
 
-def softmax(logits: Singles, out: Singles | None = None) -> Singles:
+def softmax(logits: Singles, in_place: bool = False) -> Singles:
     """Probabilities over the first axis. NumPy's exponential is vectorised, and that of a compiled loop is not."""
-    odds = logits.copy() if out is None else out
+    odds = logits if in_place else logits.copy()
     _subtract_greatest(odds)
     _divide_by_sum(np.exp(odds, out=odds))
     return odds

@@ -84,4 +84,4 @@ class Answers:
         for number, (rows, networks, inputs, is_close) in enumerate(self._groups):
             is_latest = self._latest_group[rows] == number
             for places, logits in networks.redshift_logits(inputs, is_close, is_latest):
-                yield rows[places], softmax(logits, out=logits)
+                yield rows[places], softmax(logits, in_place=True)
